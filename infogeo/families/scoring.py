@@ -1,0 +1,74 @@
+"""Densities and draws of a family, broadcast over points and observations."""
+
+import math
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from infogeo.geometry.pointwise import as_vectors, has_nan, map_items, poison
+from infogeo.numerics.precision import as_array, evaluate, is_traced
+
+
+def _complete(family: Any, theta: Array, x: Array) -> Array:
+    return jnp.where(family._supports(x) & jnp.isfinite(x).all(), family._log_density(theta, x), -jnp.inf)
+
+
+def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
+    z, missing = x.reshape(-1, 1), jnp.isnan(x).any()
+    kernel = family._dot_statistics(theta, z, True) + family._log_missing(theta, z)
+    marginal = (kernel + family._log_bases(z, True))[0] - family._psi(theta)
+    marginal = jnp.where(family._supported(z).all(), marginal, -jnp.inf)
+    # A family that cannot skip single cells has no density for such a row.
+    unreadable = (jnp.isnan(z) & ~family._supported(z)).any()
+    whole = _complete(family, theta, jnp.where(missing, 1, x))
+    return jnp.where(missing, jnp.where(unreadable, jnp.nan, marginal), whole)
+
+
+def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Array:
+    family, gaps = owner
+
+    def by(density: Any) -> Array:
+        def one(theta: Array, x: Array) -> Array:
+            return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
+
+        return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
+
+    if gaps is None:
+        return jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
+    return by(_with_gaps if gaps else _complete)
+
+
+def log_prob(family: Any, theta: Any, x: Any) -> Any:
+    theta, x = as_vectors(theta, family.dim, "theta"), as_array(x, "x")
+    if family.observation is not None and family.observation.event_shape is None:
+        family = family._reading(x.shape[-1:])
+    shape = family.event_shape
+    if x.shape[x.ndim - len(shape) :] != shape:
+        raise ValueError(f"x must end in the shape {shape} of one observation, but has shape {x.shape}.")
+    if not shape and x.ndim == 2 and x.shape[1] == 1 and theta.ndim == 1:
+        x = x[:, 0]
+    gaps = None if is_traced(x) else bool(np.isnan(np.asarray(x)).any())
+    density = evaluate(_log_prob_each, (family, gaps), theta, x)
+    if has_nan(density):
+        family._require_inside(theta, "theta")
+        if gaps:
+            raise ValueError(f"{family.name} cannot skip single missing cells, only whole observations.")
+    return density
+
+
+def draw(owner: tuple[Any, tuple[int, ...]], key: Array, theta: Array) -> Array:
+    family, shape = owner
+    batch = theta.shape[:-1]
+    key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
+    keys = jax.random.split(key, math.prod(shape + batch)).reshape(shape + batch)
+
+    def one(key: Array, theta: Array) -> Array:
+        # Rejection samplers may never end outside the domain.
+        inside = family._contains(jax.lax.stop_gradient(theta))
+        safe = jnp.where(inside, theta, jnp.asarray(family.example, theta.dtype))
+        return poison(family._sample(key, safe).astype(theta.dtype), inside)
+
+    return map_items(one, {"key": keys, "theta": theta}, {"key": 0, "theta": 1})

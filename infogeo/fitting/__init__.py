@@ -1,0 +1,1 @@
+"""Data intake, the pass over rows, the loop and its result."""

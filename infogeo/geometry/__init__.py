@@ -1,0 +1,1 @@
+"""Manifolds with a metric and dual connections."""
