@@ -42,6 +42,22 @@ def digamma(x: Array) -> Array:
     return polygamma(0, x)
 
 
+@jax.custom_jvp
+def digamma_rise(x: Array, rise: Array) -> Array:
+    """digamma(x + rise) − digamma(x), without the cancellation at a small rise."""
+    near = sum(rise / (x + step) / (x + rise + step) for step in range(_SHIFT))
+    low, high = x + _SHIFT, x + rise + _SHIFT
+    tails = rise / (2 * low) / high + (_asymptotic_tail(0, low) - _asymptotic_tail(0, high))
+    return jnp.where(x > 0, near + jnp.log1p(rise / low) + tails, jnp.nan)
+
+
+@digamma_rise.defjvp
+def _digamma_rise_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array]) -> tuple[Array, Array]:
+    x, rise = primals
+    at_end = polygamma(1, x + rise)
+    return digamma_rise(x, rise), (at_end - polygamma(1, x)) * tangents[0] + at_end * tangents[1]
+
+
 def log_minus_digamma(x: Array) -> Array:
     """log x − digamma(x), without the cancellation at large x."""
     far = x + _SHIFT
