@@ -11,8 +11,8 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.divergence import jensen_gap
-from infogeo.geometry.manifold import Manifold
-from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise, poison
+from infogeo.geometry.manifold import Manifold, Path, is_exactly
+from infogeo.geometry.pointwise import DELTA, POINT, VECTOR, as_vectors, has_nan, pointwise, poison
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.status import FitWarning, Status
@@ -69,19 +69,89 @@ class DuallyFlat(Manifold):
     def _metric_product(self, p: Array, v: Array) -> Array:
         return jax.jvp(self._to_expectation, (p,), (v,))[1]
 
+    def _require_regular(self) -> None:
+        if self.potential is not None:
+            self.potential.require_minimal()
+
+    def _dual_share(self, delta: Any) -> Any:
+        """δ counted from the connection that is flat in this chart, which is the e-connection unless overridden."""
+        return delta
+
+    def _third(self, p: Array, u: Array, v: Array) -> Array:
+        """∇³ψ(u, v, ·)."""
+        return jax.jvp(lambda x: self._metric_product(x, v), (p,), (u,))[1]
+
+    def _cubic_product(self, p: Array, u: Array, v: Array) -> Array:
+        return (self._dual_share(1.0) - self._dual_share(0.0)) * self._third(p, u, v)
+
     def _cubic(self, p: Array) -> Array:
-        return jax.jacfwd(self._metric)(p)
+        return (self._dual_share(1.0) - self._dual_share(0.0)) * jax.jacfwd(self._metric)(p)
 
     def _first_kind(self, p: Array, delta: Any) -> Array:
-        return delta * self._cubic(p)
+        return self._dual_share(delta) * jax.jacfwd(self._metric)(p)
+
+    def _connection(self, p: Array, u: Array, v: Array, delta: Any) -> Array:
+        return self._dual_share(delta) * self._metric_solve(p, self._third(p, u, v))
+
+    # The fourth derivatives of ψ cancel in the curvature, which leaves δ(1 − δ) times a commutator.
+
+    def _riemann(self, p: Array, delta: Any) -> Array:
+        self._require_room(4)
+        symbols = self._christoffel(p, 0.5)
+        half = 4 * delta * (1 - delta) * jnp.einsum("ljm,mik->lkij", symbols, symbols)
+        return half - half.swapaxes(2, 3)
+
+    def _ricci(self, p: Array, delta: Any) -> Array:
+        self._require_room(3)
+        symbols = self._christoffel(p, 0.5)
+        commutator = jnp.einsum("ijm,mik->jk", symbols, symbols) - jnp.einsum("iim,mjk->jk", symbols, symbols)
+        return 4 * delta * (1 - delta) * commutator
+
+    def _curvature_product(self, p: Array, u: Array, v: Array, delta: Any) -> Array:
+        turn = jax.vmap(lambda u, v: self._connection(p, u, v, 0.5))
+        both = turn(jnp.stack([v, u]), turn(jnp.stack([u, v]), jnp.stack([v, v])))
+        return 4 * delta * (1 - delta) * (both[0] - both[1])
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Path:
+        if is_exactly(self._dual_share(delta), 0):
+            return lambda t: (1 - t) * p + t * q
+        if is_exactly(self._dual_share(delta), 1):
+            ends = self._to_expectation(p), self._to_expectation(q)
+            return lambda t: self._natural_near((1 - t) * ends[0] + t * ends[1], jnp.where(t < 0.5, p, q))
+        return super()._path(p, q, delta)
+
+    def _log(self, p: Array, q: Array, delta: Any) -> Array:
+        if is_exactly(self._dual_share(delta), 1):
+            return self._metric_solve(p, self._to_expectation(q) - self._to_expectation(p))
+        return super()._log(p, q, delta)
+
+    def _exp(self, p: Array, v: Array, delta: Any) -> Array:
+        if is_exactly(self._dual_share(delta), 0):
+            return poison(p + v, self._contains(jax.lax.stop_gradient(p + v)))
+        if is_exactly(self._dual_share(delta), 1):
+            return self._natural_near(self._to_expectation(p) + self._metric_product(p, v), p)
+        return super()._exp(p, v, delta)
+
+    def _transport(self, p: Array, q: Array, v: Array, delta: Any, along: Any) -> Array:
+        if is_exactly(self._dual_share(delta), 0):
+            return v
+        if is_exactly(self._dual_share(delta), 1):
+            return self._metric_solve(q, self._metric_product(p, v))
+        return super()._transport(p, q, v, delta, along)
+
+    def _divergence(self, p: Array, q: Array, delta: Any) -> Array:
+        return jensen_gap(self, p, q, self._dual_share(delta))
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         """θ(η) with its status, searched from `start`, a point of the domain. A closed form ignores it."""
         return match_gradient(self._psi, eta, start, self._admits)
 
-    def _to_natural(self, eta: Array) -> Array:
-        root = self._legendre(eta, jnp.asarray(self.example, eta.dtype))
+    def _natural_near(self, eta: Array, start: Array) -> Array:
+        root = self._legendre(eta, jax.lax.stop_gradient(start))
         return poison(root.value, root.converged)
+
+    def _to_natural(self, eta: Array) -> Array:
+        return self._natural_near(eta, jnp.asarray(self.example, eta.dtype))
 
     @pointwise(theta=POINT)
     def psi(self, theta: Array) -> Array:
@@ -109,6 +179,11 @@ class DuallyFlat(Manifold):
         """ψ(p) − ψ(q) − ∇ψ(q)·(p − q). In an exponential family this is KL(q‖p)."""
         return jensen_gap(self, p, q, 0.0)
 
+    @pointwise(p=POINT, q=POINT, delta=DELTA, batched=True)
+    def divergence(self, p: Array, q: Array, delta: Any = 0.0) -> Array:
+        """`bregman(p, q)` at δ = 0, `bregman(q, p)` at δ = 1, and otherwise `jensen` over δ(1 − δ)."""
+        return self._divergence(p, q, delta)
+
     @pointwise(eta=VECTOR)
     def _invert_each(self, eta: Array) -> Array:
         return self._to_natural(eta)
@@ -128,8 +203,7 @@ class DuallyFlat(Manifold):
         targets = np.asarray(as_vectors(eta, self.dim, "eta"))
         failed = np.argwhere(np.isnan(np.asarray(result)).reshape(*targets.shape[:-1], -1).any(-1))
         target = targets[tuple(failed[0])]
-        if self.potential is not None:
-            self.potential.require_minimal()
+        self._require_regular()
         on_boundary = self._status_each(target) == Status.BOUNDARY
         cause = "are on the boundary, where θ is infinite" if on_boundary else "are infeasible"
         message = f"No distribution or point has the moments eta = {target}: they {cause}."

@@ -3,6 +3,7 @@
 import enum
 import functools
 import inspect
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +15,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.numerics.precision import as_array, evaluate, is_traced, is_tracing
+from infogeo.numerics.status import FitWarning
 
 
 class Kind(enum.Enum):
@@ -90,12 +92,25 @@ def has_nan(tree: PyTree) -> bool:
     return any(np.isnan(np.asarray(leaf)).any() for leaf in leaves if eqx.is_inexact_array(leaf))
 
 
-def pointwise(*, batched: bool = False, **kinds: Kind) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def report_failure(manifold: Any, result: PyTree, arrays: dict[str, Any], failure: str) -> None:
+    """Account for the NaN in an eager result: raise if the input is at fault, and otherwise warn."""
+    for name, array in arrays.items():
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} must be finite.")
+    manifold._require_regular()
+    first = np.argwhere(np.isnan(np.atleast_1d(jax.tree.leaves(result)[0])))[:1].tolist()
+    warnings.warn(f"The result is NaN, first at index {sum(first, [])}: {failure}.", FitWarning, stacklevel=4)
+
+
+def pointwise(
+    *, batched: bool = False, failure: str | None = None, **kinds: Kind
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Make a public method of a manifold out of one written for single points.
 
     The arguments named in `kinds` are converted and broadcast; the others pass as they are. The result is NaN
     wherever a `POINT` is outside the domain, and an eager call raises the manifold's own account of why.
-    With `batched`, the method gets whole arrays and broadcasts them itself.
+    With `batched`, the method gets whole arrays and broadcasts them itself. `failure` says what a NaN at
+    valid points means, and an eager call warns of it.
     """
     ranks = {name: int(kind is not SCALAR) for name, kind in kinds.items() if kind is not DELTA}
     points = [name for name, kind in kinds.items() if kind is POINT]
@@ -129,6 +144,8 @@ def pointwise(*, batched: bool = False, **kinds: Kind) -> Callable[[Callable[...
             if points and has_nan(result):
                 for name in points:
                     manifold._require_inside(arrays[name], name)
+                if failure:
+                    report_failure(manifold, result, arrays, failure)
             return result
 
         return public

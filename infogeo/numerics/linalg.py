@@ -70,3 +70,10 @@ def is_semidefinite(matrix: Array) -> Array:
     limits = jnp.finfo(matrix.dtype)
     slack = jnp.sqrt(limits.eps) * jnp.abs(jnp.diagonal(matrix)) + limits.tiny
     return jnp.isfinite(invert(matrix + jnp.diag(slack)).log_det)
+
+
+def regular_inverse(matrix: Array) -> Array:
+    """The inverse of a symmetric positive definite matrix, and NaN if it is singular to within rounding."""
+    inverse = invert(matrix).matrix
+    cancellation = jax.lax.stop_gradient(jnp.diagonal(matrix) * jnp.diagonal(inverse)).max()
+    return inverse * jnp.where(cancellation * jnp.finfo(matrix.dtype).eps < 0.01, 1, jnp.nan)

@@ -124,3 +124,8 @@ def log1p_ratio(x: Array) -> Array:
 def exp_excess(x: Array) -> Array:
     """eˣ − 1 − x, without the cancellation near 0."""
     return x * x * _over_x(x, expm1_ratio(x) - 1, [1 / math.factorial(k + 2) for k in reversed(range(10))])
+
+
+def safe_sqrt(x: Array) -> Array:
+    """√x, with the derivative 0 at 0, so that a length can be squared and differentiated there."""
+    return jnp.where(x == 0, 0, jnp.sqrt(jnp.where(x == 0, 1, x)))
