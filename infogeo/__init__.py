@@ -3,19 +3,30 @@
 from infogeo import families
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.products import Independent, Product
+from infogeo.fitting.ending import CollapseError
+from infogeo.fitting.fit import Interrupted, fit
+from infogeo.fitting.result import Fit
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.manifold import Manifold
+from infogeo.models.mixture import Mixture
+from infogeo.models.model import Model
 from infogeo.numerics.status import FitWarning, Status
 from infogeo.priors.prior import Prior
 
 __all__ = [
+    "CollapseError",
     "DuallyFlat",
     "ExponentialFamily",
+    "Fit",
     "FitWarning",
     "Independent",
+    "Interrupted",
     "Manifold",
+    "Mixture",
+    "Model",
     "Prior",
     "Product",
     "Status",
     "families",
+    "fit",
 ]

@@ -1,0 +1,197 @@
+"""`ig.fit`."""
+
+import contextlib
+import dataclasses
+import numbers
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from infogeo.families.counts import positive_count
+from infogeo.fitting.checkpoint import Checkpoint
+from infogeo.fitting.ending import assemble, report
+from infogeo.fitting.frames import Schema, read_frames
+from infogeo.fitting.loop import Problem, Run
+from infogeo.fitting.prepare import host_block, prepare, search_from
+from infogeo.fitting.progress import Progress
+from infogeo.fitting.result import Fit
+from infogeo.fitting.sample import Sample, take_sample
+from infogeo.fitting.sources import Source, open_source
+from infogeo.fitting.starts import begin_attempt, best_start
+from infogeo.fitting.survey import Survey, gap_bound, take_survey
+from infogeo.models.convert import as_model
+from infogeo.models.model import Model
+from infogeo.numerics import fixed_point
+from infogeo.numerics.fixed_point import Search
+from infogeo.numerics.status import Status
+
+_DEFAULT_TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 2e-5}
+_ROUNDING_MAY_CAUSE = (Status.UNBOUNDED, Status.COLLAPSED, Status.STALLED, Status.IMPRECISE, Status.INFEASIBLE)
+
+_restart = eqx.filter_jit(fixed_point.begin)
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during a fit. `fit` holds the progress made, and can be passed as `init`."""
+
+    def __init__(self, fit: Fit):
+        super().__init__("The fit so far is this exception's `fit`.")
+        self.fit = fit
+
+
+@dataclasses.dataclass(frozen=True)
+class _Settings:
+    prior: Any
+    init: Any
+    starts: int
+    seed: Any
+    tol: float | None
+    max_steps: int
+    accelerate: bool
+    checkpoint: Any
+    progress: bool | None
+
+
+def _seed(key: Any) -> Any:
+    if key is None or isinstance(key, numbers.Integral):
+        return np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
+    return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _require_enough_rows(model: Model, survey: Survey, sample: Sample) -> None:
+    components = getattr(model, "components", 1)
+    if sample.distinct is None or not sample.whole or sample.distinct >= components:
+        return
+    held = f"{sample.distinct} distinct rows" if survey.rows >= components else f"{int(survey.rows)} rows"
+    raise ValueError(f"{components} components need at least as many distinct rows, but the data have only {held}.")
+
+
+def _first_search(problem: Problem, for_starts: Any, sample: Sample, settings: _Settings) -> Search:
+    if settings.init is not None:
+        return search_from(settings.init, problem.model, sample)
+    search = best_start(
+        problem._replace(prior=for_starts), sample, settings.seed, settings.starts, settings.max_steps
+    )
+    return search if sample.whole else _restart(problem.model, search.point)
+
+
+def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int) -> tuple[Fit, Sample]:
+    precision, names = source.precision, schema.describe(source.layout)
+    tol = _DEFAULT_TOL[precision.dtype] if settings.tol is None else settings.tol
+    model = precision.cast(model)
+    survey = take_survey(model.adapted(source.layout), source, names, gaps)
+    model = model.adapted(source.layout._replace(gaps=gaps if precision.traced else survey.gaps))
+    sample = take_sample(model, source, survey)
+    _require_enough_rows(model, survey, sample)
+    model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, names)
+    problem = Problem(model, prior, np.bool_(settings.accelerate and model.accelerates))
+
+    checkpoint = None
+    if settings.checkpoint is not None:
+        start = getattr(settings.init, "params", settings.init)
+        identity = problem, survey, sample.rows, settings.seed, np.int32(settings.starts), start
+        checkpoint = Checkpoint(settings.checkpoint, identity)
+    if checkpoint and checkpoint.path.exists():
+        search = checkpoint.load(
+            eqx.filter_eval_shape(begin_attempt, model, sample.rows, settings.seed, np.int32(0))
+        )
+    else:
+        search = _first_search(problem, for_starts, sample, settings)
+
+    run, progress = Run(problem, sample.source if sample.whole else source, search), Progress(settings.progress)
+    tidy = settings.init is None and not source.layout.labels and model.is_symmetric(prior)
+
+    def watch(search: Search) -> None:
+        progress.update(search)
+        if checkpoint:
+            checkpoint.save_if_due(search)
+
+    def result(search: Search) -> Fit:
+        return dataclasses.replace(assemble(problem, source, search, survey, tol, tidy), schema=schema)
+
+    with contextlib.closing(progress):
+        try:
+            search = run.until(tol, settings.max_steps, watch)
+        except KeyboardInterrupt:
+            raise Interrupted(result(run.search)) from None
+        finally:
+            if checkpoint:
+                checkpoint.save(run.search)
+    return result(search), sample
+
+
+def fit(
+    model: Any,
+    data: Any,
+    *,
+    prior: Any = "auto",
+    weights: Any = None,
+    covariates: Any = None,
+    offset: Any = None,
+    labels: Any = None,
+    init: Any = None,
+    starts: int | None = None,
+    key: Any = None,
+    tol: float | None = None,
+    max_steps: int = 2000,
+    accelerate: bool = True,
+    checkpoint: Any = None,
+    progress: bool | None = None,
+) -> Fit:
+    """Fit a model by maximum likelihood, or find its mode under a prior with respect to the Fisher volume.
+
+    Args:
+        model: A family, a `Mixture`, or any other `Model`.
+        data: One row per observation; NaN marks a missing cell. Besides arrays: a memory map, a sliceable array
+            (Zarr, HDF5, Dask), an array sharded by rows, or a re-iterable source of chunks.
+        prior: "auto" guards whatever can collapse, and is no prior elsewhere. None is maximum likelihood,
+            "firth" is Jeffreys' mode in natural coordinates, and a `Prior` is itself.
+        weights: How many times each row counts.
+        covariates: A regression's design matrix, as given: include a column of ones for an intercept.
+        offset: Added to a regression's linear predictor.
+        labels: The known component of each row, and −1 or NaN where it is unknown.
+        init: A start: a `Fit`, or some or all of the `params`.
+        starts: How many starts to try. 10 for a mixture by default.
+        key: A JAX key or an integer that seeds the starts. The default is a fixed seed.
+        tol: The estimated Fisher distance to the maximum, per observation, at which to stop: 1e-7 in float64
+            and 2e-5 in float32 by default. 0 runs exactly `max_steps`.
+        max_steps: The most passes over the data.
+        accelerate: False takes plain EM or Newton steps.
+        checkpoint: A file in which the fit saves its state, and from which the same call resumes.
+        progress: Whether to show a progress bar. By default it appears on long fits.
+
+    Raises:
+        ValueError: For data that the model cannot fit, naming the cause. Under `jit`, `vmap` or `grad`, the
+            result has a failing `status` and NaN parameters instead.
+    """
+    extras = {"weights": weights, "covariates": covariates, "offset": offset, "labels": labels}
+    model, data, extras, schema = read_frames(model, data, extras)
+    model = as_model(model)
+    if tol is not None and not tol >= 0:
+        raise ValueError(f"tol must be at least 0, but is {tol}.")
+    starts = positive_count(model.starts if starts is None else starts, "starts")
+    max_steps = positive_count(max_steps, "max_steps", least=0)
+    settings = _Settings(prior, init, starts, _seed(key), tol, max_steps, accelerate, checkpoint, progress)
+    source = open_source(model, data, extras)
+    precision, names = source.precision, schema.describe(source.layout)
+    if precision.traced:
+        if checkpoint is not None:
+            raise ValueError("A fit under jit, vmap or grad cannot write a checkpoint.")
+        with precision.scope():
+            return _fit(model, source, settings, schema, gap_bound(data))[0]
+
+    def attempt(source: Source) -> tuple[Fit, Any]:
+        with source.precision.scope():
+            result, sample = _fit(model, source, settings, schema, 0)
+            block = host_block(sample.rows) if fixed_point.is_failure(result.status) else None
+        return result, lambda: block and result.prior is None and result.model.explain_failure(block, names)
+
+    may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
+    result, explain = attempt(source)
+    if may_widen and result.status in _ROUNDING_MAY_CAUSE:
+        result, explain = attempt(open_source(model, data, extras, np.float64))
+    report(result, explain, -1 if tol is None else tol)
+    return result

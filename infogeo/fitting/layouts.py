@@ -1,0 +1,149 @@
+"""Rows on a device: packed into blocks on the host, or sliced where they already lie."""
+
+import functools
+import os
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import PartitionSpec
+from jaxtyping import PyTree
+
+from infogeo.fitting.table import Table
+from infogeo.models.rows import Block, Rows
+
+_ALIGNMENT = 64  # XLA's CPU runtime adopts a buffer aligned like this instead of copying it
+
+
+class Device(NamedTuple):
+    """How to feed a kind of device."""
+
+    block_bytes: int
+    """The working set of one block: a share of the cache on a CPU, and enough to fill every core on a GPU."""
+    block_rows: tuple[int, int]
+    piece_bytes: int
+    """The most data that one call of a compiled pass takes."""
+    workers: int
+    """Host threads that run passes side by side. XLA runs a loop over small blocks on a single core."""
+    compiled_steps: bool
+    """Whether data that fit are kept in one piece, so that steps need no return to the host."""
+
+    def rows_per_block(self, width: int, dtype: Any) -> int:
+        fitting = self.block_bytes // (width * np.dtype(dtype).itemsize)
+        least, most = self.block_rows
+        return int(np.clip(2 ** int(np.log2(max(fitting, 1))), least if fitting > 1 else 32, most))
+
+
+@functools.cache
+def default_device() -> Device:
+    if jax.default_backend() != "cpu":
+        return Device(2**28, (1024, 2**19), 2**31, 2, True)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return Device(2**18, (256, 2048), 2**23, cores, False)
+
+
+class PackedRows(Rows):
+    """Feature-major blocks in a buffer of fixed capacity. The pass stops after `filled` of them, so the
+    rest cost nothing, and a new row count does not recompile."""
+
+    stacked: Block
+    filled: Any
+
+    @property
+    def blocks(self) -> Any:
+        return self.filled
+
+    def block(self, index: Any) -> Block:
+        return jax.tree.map(lambda leaf: jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False), self.stacked)
+
+    def flat(self) -> Block:
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1), self.stacked)
+
+    def labelled(self, labels: Array) -> Rows:
+        return PackedRows(self.stacked._replace(labels=labels.reshape(self.stacked.weights.shape)), self.filled)
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = int(np.prod(shape)) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
+
+
+def pack(table: Table, dtype: np.dtype, block_rows: int, capacity: int, pad_all: bool = False) -> PackedRows:
+    """Rows of NumPy arrays, in `capacity` blocks. Blocks that no row reaches are padded only with `pad_all`."""
+    weights = np.ones(table.rows, dtype) if table.weights is None else table.weights.reshape(-1)
+    dropped = np.zeros(0, int) if table.weights is None else np.flatnonzero(weights == 0)
+    # Padding and rows of weight 0 repeat a row that counts, since 0 · log 0 or 0 · ∞ would be NaN.
+    filler = int(np.argmax(weights != 0)) if len(dropped) else 0
+    whole, rest = divmod(table.rows, block_rows)
+    filled = 0 if len(dropped) == table.rows else whole + bool(rest)
+
+    def blocked(field: np.ndarray, is_weight: bool = False) -> np.ndarray:
+        field = field.reshape(table.rows, -1)
+        buffer = _aligned((capacity, field.shape[1], block_rows), dtype)
+        by_row = buffer.transpose(0, 2, 1)
+        by_row[:whole] = field[: whole * block_rows].reshape(whole, block_rows, field.shape[1])
+        by_row[whole : capacity if pad_all else whole + bool(rest)] = 0 if is_weight else field[filler]
+        if rest:
+            by_row[whole, :rest] = field[whole * block_rows :]
+        if not is_weight:
+            by_row[dropped // block_rows, dropped % block_rows] = field[filler]
+        return buffer
+
+    block = Block(*table._replace(weights=None).map(blocked))
+    labels = None if block.labels is None else block.labels[:, 0]
+    block = block._replace(weights=blocked(weights, True)[:, 0], labels=labels)
+    return jax.device_put(PackedRows(block, np.int32(filled)), may_alias=True)
+
+
+class SlicedRows(Rows):
+    """JAX arrays, traced or on devices, read in place. Sharded by rows, each device sums its own."""
+
+    table: Table
+    dtype: np.dtype = eqx.field(static=True)
+    block_rows: int = eqx.field(static=True)
+    mesh: Any = eqx.field(static=True, default=None)
+    axis: Any = eqx.field(static=True, default=None)
+
+    @property
+    def blocks(self) -> int:
+        return -(-self.table.rows // self.block_rows)
+
+    def _as_block(self, table: Table, counts: Any) -> Block:
+        block = Block(*table.map(lambda field: field.reshape(table.rows, -1).T.astype(self.dtype)))
+        labels = None if block.labels is None else block.labels[0]
+        if block.weights is None:
+            return block._replace(weights=jnp.ones(table.rows, self.dtype) * counts, labels=labels)
+        # A row of weight 0 may hold anything. It stays if it is tame, for the gradient in its weight.
+        weights, filler = block.weights[0], jnp.argmax(self.table.weights.reshape(-1))
+        wild = (weights == 0) & ~jnp.all(jnp.abs(block.x) < 1e12, axis=0)
+        x = jnp.where(wild, self.table.x[filler].reshape(-1, 1).astype(self.dtype), block.x)
+        return block._replace(x=x, weights=weights * counts, labels=labels)
+
+    def block(self, index: Any) -> Block:
+        # The last block overlaps the one before, and the overlap gets weight 0.
+        size = min(self.block_rows, self.table.rows)
+        start = jnp.minimum(index * size, self.table.rows - size)
+        table = self.table.map(lambda field: jax.lax.dynamic_slice_in_dim(field, start, size))
+        return self._as_block(table, start + jnp.arange(size) >= index * size)
+
+    def flat(self) -> Block:
+        return self._as_block(self.table, True)
+
+    def labelled(self, labels: Array) -> Rows:
+        return SlicedRows(self.table._replace(labels=labels), self.dtype, self.block_rows)
+
+    def total(self, function: Callable[[Block], PyTree]) -> PyTree:
+        if self.axis is None:
+            return super().total(function)
+
+        def on_shard(table: Table) -> PyTree:
+            return jax.lax.psum(SlicedRows(table, self.dtype, self.block_rows).total(function), self.axis)
+
+        specs = {"in_specs": PartitionSpec(self.axis), "out_specs": PartitionSpec()}
+        return jax.shard_map(on_shard, mesh=self.mesh, check_vma=False, **specs)(self.table)

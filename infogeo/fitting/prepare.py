@@ -1,0 +1,110 @@
+"""Everything between the data and the first step: pilot fits, the prior, and a user's start."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import PyTree
+
+from infogeo.families.naming import shaped_params
+from infogeo.fitting.loop import summarise, update
+from infogeo.fitting.sample import Sample
+from infogeo.fitting.sources import Source
+from infogeo.geometry.pointwise import has_nan
+from infogeo.models.model import Model, Size, Step
+from infogeo.models.rows import Block, Rows
+from infogeo.numerics import fixed_point
+from infogeo.numerics.fixed_point import Search, is_failure
+
+
+def _key() -> Array:
+    return jax.random.key(0)
+
+
+def with_pilots(model: Model, rows: Rows) -> Model:
+    """The model with its pilots fitted to these rows alone."""
+    return (
+        model.with_pilots(tuple(step.params for step in _fit_pilots(model, rows)), rows) if model.pilots else model
+    )
+
+
+@eqx.filter_jit
+def _fit_pilots(model: Model, rows: Rows) -> list[Step]:
+    return [with_pilots(pilot, rows).pilot_fit(rows, _key()) for pilot in model.pilots]
+
+
+@eqx.filter_jit
+def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Size]) -> tuple[Model, list[Any]]:
+    model = model.with_pilots(fits, rows)
+    return model, [model.default_prior(rows, size) for size in sizes]
+
+
+@eqx.filter_jit
+def _bound(model: Model, prior: Any, rows: Rows) -> Any:
+    return model.bind(prior, model.template(rows, _key()))
+
+
+def host_block(rows: Rows) -> Block:
+    return jax.device_get(eqx.filter_jit(type(rows).flat)(rows))
+
+
+def prepare(
+    model: Model, prior: Any, source: Source, sample: Sample, size: Size, names: list[str]
+) -> tuple[Model, Any, Any]:
+    """The model with its pilots fitted, the prior of the fit, and the prior under which starts are compared."""
+    steps = _fit_pilots(model, sample.rows) if model.pilots else []
+    if not sample.whole:
+        for index, pilot in enumerate(model.pilots):
+            for _ in range(pilot.rough_steps):
+                params = steps[index].params
+                steps[index] = update(pilot, None, params, summarise(pilot, None, params, source.total))
+    is_auto = isinstance(prior, str) and prior == "auto"
+    if (
+        (is_auto or prior is None)
+        and not source.precision.traced
+        and any(is_failure(np.asarray(s.status)) for s in steps)
+    ):
+        cause = model.explain_failure(host_block(sample.rows), names)
+        raise ValueError(cause or "Even one component has no maximum-likelihood fit to these data. Give a prior.")
+    sizes = [Size(*source.precision.cast(tuple(size))), sample.size]
+    model, (default, for_starts) = _guided(model, tuple(step.params for step in steps), sample.rows, sizes)
+    if is_auto:
+        return model, default, for_starts
+    if prior is None:
+        return model, None, None if sample.whole else for_starts
+    bound = _bound(model, source.precision.cast(prior), sample.rows)
+    return model, bound, bound
+
+
+@eqx.filter_jit
+def _place(model: Model, named: dict[str, Array], rows: Rows) -> Search:
+    like = model.template(rows, _key())
+    return fixed_point.begin(model, model.placed(model.named(like) | named, like))
+
+
+@eqx.filter_jit
+def _named_template(model: Model, rows: Rows) -> dict[str, Array]:
+    return model.named(model.template(rows, _key()))
+
+
+def search_from(init: Any, model: Model, sample: Sample) -> Search:
+    """A search from a user's dict of parameters, or `Fit`. Those left out come from a fit of all the rows."""
+    named = init if isinstance(init, dict) else getattr(init, "params", None)
+    if not isinstance(named, dict):
+        raise TypeError(f"init must be a dict of parameters or a Fit, not {type(init).__name__}.")
+    shapes = {name: leaf.shape for name, leaf in eqx.filter_eval_shape(_named_template, model, sample.rows).items()}
+    given = {name: shape for name, shape in shapes.items() if name in named or not set(named) <= set(shapes)}
+    precision = sample.source.precision
+    named = shaped_params(named, given, "The model", exact=True)
+    named = {
+        name: (jnp if precision.traced else np).asarray(value, precision.dtype) for name, value in named.items()
+    }
+    search = _place(model, named, sample.rows)
+    if has_nan(search.point):
+        raise ValueError(
+            "init is outside the model's domain: a weight, variance or other parameter is out of range."
+        )
+    return search

@@ -1,0 +1,89 @@
+"""What a fit gives back."""
+
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import PyTree
+
+from infogeo.fitting import saving
+from infogeo.fitting.frames import Schema
+from infogeo.fitting.scoring import score_rows
+from infogeo.fitting.sources import Source
+from infogeo.fitting.table import as_table
+from infogeo.models.model import Model
+from infogeo.models.rows import Rows
+from infogeo.numerics.module import Module
+from infogeo.numerics.precision import evaluate, is_traced
+
+
+def _draws(owner: tuple[Model, tuple[int, ...]], key: Array, state: PyTree) -> Array:
+    model, shape = owner
+    draws = jax.vmap(lambda key: model.draw(key, state))(jax.random.split(key, math.prod(shape)))
+    return draws.reshape(shape + draws.shape[1:])
+
+
+class Fit(Module):
+    """A fitted model. After an eager fit of NumPy data its numbers are NumPy; under a transform, JAX arrays."""
+
+    params: dict[str, Any]
+    """The parameters by name. A mixture's have a leading axis over the components, and include `weights`."""
+    log_likelihood: Any
+    """Summed over the rows, with the base measure and without the prior."""
+    status: Any
+    converged: Any
+    steps: Any
+    """Passes over the data in the winning start, after the one that scored the start itself."""
+    trace: Any
+    """The objective (log-likelihood less the prior's penalty) at the start and after each step."""
+    rows: Any
+    """The sum of the weights."""
+    model: Model
+    state: PyTree
+    """The parameters as the model holds them."""
+    prior: Any
+    """The prior as the model holds it, or None."""
+    free_parameters: int = eqx.field(static=True)
+    schema: Schema = eqx.field(static=True, default=Schema())
+    source: Source | None = eqx.field(static=True, default=None, repr=False)
+    """The rows of an eager fit, for whatever takes another pass. Saving and pickling leave them out."""
+    traced_rows: Rows | None = eqx.field(default=None, repr=False)
+    """The rows of a traced fit."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"source": None, "traced_rows": None}
+
+    def save(self, path: Any) -> None:
+        """Write the fit to one file, atomically. `ig.load` reads it."""
+        saving.save(self, path)
+
+    def _score(self, wanted: str, x: Any, **extras: Any) -> Any:
+        x, extras = self.schema.encode(x, extras)
+        table = as_table(x, **extras)
+        return score_rows(self.model, self.state, table, wanted, self.schema.describe(table.layout))
+
+    def log_prob(self, x: Any, *, covariates: Any = None, offset: Any = None) -> Any:
+        """The log-density of each row. Missing cells are integrated out."""
+        return self._score("log_prob", x, covariates=covariates, offset=offset)
+
+    def posterior(self, x: Any, *, covariates: Any = None, offset: Any = None) -> Any:
+        """What each row says of its latent variables: a mixture's responsibilities, shape (rows, components)."""
+        return self._score("posterior", x, covariates=covariates, offset=offset)
+
+    def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
+        """Draws from the fitted distribution."""
+        return evaluate(_draws, (self.model, (shape,) if isinstance(shape, int) else tuple(shape)), key, self.state)
+
+    @property
+    def bic(self) -> Any:
+        """−2 log-likelihood + parameters · log(rows). Lower is better."""
+        return self.free_parameters * (jnp if is_traced(self.rows) else np).log(self.rows) - 2 * self.log_likelihood
+
+    @property
+    def aic(self) -> Any:
+        """−2 log-likelihood + 2 · parameters. Lower is better."""
+        return 2 * self.free_parameters - 2 * self.log_likelihood

@@ -1,0 +1,93 @@
+"""A fitted model's log-density and posterior for each of some rows."""
+
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import PyTree
+
+from infogeo.fitting.layouts import PackedRows, SlicedRows, default_device, pack
+from infogeo.fitting.sources import is_on_host, table_precision
+from infogeo.fitting.survey import count_faults, gap_bound, refuse_first_fault
+from infogeo.fitting.table import Table
+from infogeo.fitting.threads import in_threads
+from infogeo.models.model import Model
+from infogeo.models.rows import Block
+from infogeo.numerics.precision import is_traced
+
+_CAPACITIES = (1, 8, 64)  # in blocks; any number of rows compiles at most this many programs
+
+
+def _by_row(model: Model, score: Any, block: Block, wanted: str) -> tuple[PyTree, Array]:
+    """What is wanted of each row, with the rows first, and whether the row can be scored."""
+    log_prob, posterior = score(block)
+    usable = count_faults(model, block) == 0
+    # A usable row gives NaN only when it is so far out that its statistic overflows.
+    log_prob = jnp.where(jnp.isnan(log_prob), -jnp.inf, log_prob + model.log_base(block))
+    found = log_prob if wanted == "log_prob" else posterior
+    return jax.tree.map(lambda leaf: jnp.moveaxis(jnp.where(usable, leaf, jnp.nan), -1, 0), found), usable
+
+
+@eqx.filter_jit
+def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -> tuple[PyTree, Array]:
+    def over_blocks(score: Any) -> PyTree:
+        on_block = jax.jit(lambda index: _by_row(model, score, rows.block(index), wanted), inline=True)
+        shapes, capacity = jax.eval_shape(on_block, rows.filled), len(rows.stacked.weights)
+        blank = jax.tree.map(lambda shape: jnp.zeros((capacity, *shape.shape), shape.dtype), shapes)
+
+        def fill(index: Array, done: PyTree) -> PyTree:
+            return jax.tree.map(
+                lambda old, new: jax.lax.dynamic_update_index_in_dim(old, new, index, 0), done, on_block(index)
+            )
+
+        return jax.lax.fori_loop(0, rows.filled, fill, blank)
+
+    found = model.scorer(params, over_blocks, wanted == "posterior")
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
+
+
+@eqx.filter_jit
+def _score_sliced(model: Model, params: PyTree, rows: SlicedRows, wanted: str) -> PyTree:
+    return model.scorer(params, lambda score: _by_row(model, score, rows.flat(), wanted)[0], wanted == "posterior")
+
+
+def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str]) -> PyTree:
+    """The rows' "log_prob" or "posterior". Eagerly, a row that cannot be scored raises; traced, it is NaN."""
+    if not table.rows:
+        raise ValueError("The data are empty: there are 0 rows to score.")
+    precision = table_precision(table, params)
+    layout = table.layout._replace(gaps=0 if is_traced(table.x) else gap_bound(table.x))
+    model = model.adapted(layout)
+    with precision.scope():
+        model, params = precision.cast((model, params))
+        if precision.traced or not is_on_host(table.x):
+            table = table.map(lambda field: jnp.asarray(field, precision.dtype))
+            return _score_sliced(model, params, SlicedRows(table, precision.dtype, table.rows), wanted)
+
+        device = default_device()
+        block_rows = device.rows_per_block(model.width(layout), precision.dtype)
+        most = max(1, device.piece_bytes // (block_rows * table.columns * precision.dtype.itemsize))
+        enough = (size for size in _CAPACITIES if size * block_rows * 2 >= table.rows)
+        capacity = min(most, next(enough, _CAPACITIES[-1]))
+
+        def score_piece(start: int) -> PyTree:
+            piece = table.read(start, start + capacity * block_rows)
+            found = _score_packed(model, params, pack(piece, precision.dtype, block_rows, capacity), wanted)
+            found, usable = jax.tree.map(lambda leaf: np.asarray(leaf)[: piece.rows], found)
+            if not usable.all():
+                refuse_first_fault(model, piece, start, precision, names)
+            return found
+
+        pieces = [
+            score_piece(0),
+            *in_threads(score_piece, range(0, table.rows, capacity * block_rows)[1:], precision),
+        ]
+        found = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
+        for leaf in jax.tree.leaves(found):
+            if np.isnan(leaf.min()):
+                row = np.argwhere(np.isnan(leaf))[0, 0]
+                raise ValueError(f"Row {row} has no posterior: it is so far out that its density overflows to 0.")
+        return found if precision.to_numpy else jax.tree.map(jnp.asarray, found)

@@ -1,0 +1,197 @@
+"""Where the rows are, and one way to sum over them wherever that is."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jaxtyping import PyTree
+
+from infogeo.fitting.layouts import SlicedRows, default_device, pack
+from infogeo.fitting.table import Table, as_table, is_chunked, read_chunks
+from infogeo.fitting.threads import in_threads
+from infogeo.models.model import Layout, Model
+from infogeo.models.rows import Rows
+from infogeo.numerics.precision import Precision
+
+_THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
+
+
+@dataclasses.dataclass(eq=False)
+class Source:
+    layout: Layout
+    precision: Precision
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a step is sure to be quick."""
+        return False
+
+    @property
+    def resident(self) -> Rows | None:
+        """All the rows, if one compiled program can take them, so that many steps can run in it."""
+        return None
+
+    def total(self, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
+        """The sum over all rows of the compiled `function(*arguments, rows)`."""
+        return function(*arguments, self.resident)
+
+    def tables(self) -> Iterator[tuple[int, Table]]:
+        """The rows that this process holds, in parts, each with the index of its first row."""
+        raise NotImplementedError
+
+
+@dataclasses.dataclass(eq=False)
+class DeviceSource(Source):
+    """Rows that are traced, or already on accelerators or on several devices."""
+
+    rows: Rows
+
+    @property
+    def is_small(self) -> bool:
+        return not isinstance(self.rows, SlicedRows)
+
+    @property
+    def resident(self) -> Rows:
+        return self.rows
+
+    def tables(self) -> Iterator[tuple[int, Table]]:
+        assert isinstance(self.rows, SlicedRows)
+        table = self.rows.table
+        for place, shard in enumerate(table.x.addressable_shards):
+            if shard.replica_id == 0:
+                yield (
+                    shard.index[0].start or 0,
+                    table.map(lambda field, at=place: field.addressable_shards[at].data),
+                )
+
+
+@dataclasses.dataclass(eq=False)
+class HostSource(Source):
+    """Rows on the host, or behind it, fed to the device in pieces of one fixed shape."""
+
+    chunks: Callable[[], Iterator[Table]]
+    in_memory: bool
+    width: int
+
+    def tables(self) -> Iterator[tuple[int, Table]]:
+        start = 0
+        for chunk in self.chunks():
+            for first, last in self._cuts(chunk):
+                yield start + first, chunk.read(first, last)
+            start += chunk.rows
+
+    @functools.cached_property
+    def _piece_shape(self) -> tuple[int, int]:
+        """The rows in a block, and the blocks in a piece."""
+        device, first, dtype = default_device(), next(self.chunks()), self.precision.dtype
+        block_rows = device.rows_per_block(self.width, dtype)
+        capacity = max(1, device.piece_bytes // (block_rows * first.columns * dtype.itemsize))
+        if device.compiled_steps:  # device memory is not free for being unused
+            capacity = min(capacity, 2 ** int(np.ceil(np.log2(max(1, first.rows / block_rows)))))
+        return block_rows, capacity
+
+    def _cuts(self, chunk: Table) -> list[tuple[int, int]]:
+        """Even pieces of whole blocks, as many as keeps every worker busy to the end."""
+        device, (block_rows, capacity) = default_device(), self._piece_shape
+        blocks = -(-chunk.rows // block_rows)
+        workers = (
+            1 if device.compiled_steps else np.clip(chunk.rows * self.width // _THREAD_WORK, 1, device.workers)
+        )
+        pieces = min(blocks, -(-blocks // (capacity * workers)) * workers)
+        ends = [min(chunk.rows, int(blocks * index // pieces) * block_rows) for index in range(1, pieces + 1)]
+        return list(zip([0, *ends], ends, strict=False))
+
+    def _pack(self, table: Table) -> Rows:
+        return pack(table, self.precision.dtype, *self._piece_shape)
+
+    @functools.cached_property
+    def _pieces(self) -> list[Rows]:
+        return list(in_threads(lambda part: self._pack(part[1]), self.tables(), self.precision))
+
+    @property
+    def resident(self) -> Rows | None:
+        is_one = self.in_memory and default_device().compiled_steps and len(self._pieces) == 1
+        return self._pieces[0] if is_one else None
+
+    def total(self, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
+        if not self.in_memory:
+            parts = in_threads(
+                lambda part: function(*arguments, self._pack(part[1])), self.tables(), self.precision
+            )
+        elif len(self._pieces) == 1:
+            return function(*arguments, self._pieces[0])
+        else:
+            parts = in_threads(lambda rows: function(*arguments, rows), self._pieces, self.precision)
+        sums, structure = None, None
+        for part in parts:
+            leaves, structure = jax.tree.flatten(part)
+            leaves = [np.asarray(leaf, np.float64) for leaf in leaves]
+            sums = leaves if sums is None else [total + leaf for total, leaf in zip(sums, leaves, strict=True)]
+        if sums is None or structure is None:
+            raise ValueError("The source of chunks gave no rows. It must give the same rows on every pass.")
+        return structure.unflatten([np.asarray(total, self.precision.dtype) for total in sums])
+
+
+def _device_rows(table: Table, precision: Precision, width: int) -> SlicedRows:
+    block_rows = default_device().rows_per_block(width, precision.dtype)
+    sharding = None if precision.traced else table.x.sharding
+    if not isinstance(sharding, NamedSharding):
+        on_device = table.map(
+            lambda field: field if isinstance(field, jax.Array) else jnp.asarray(field, precision.dtype)
+        )
+        return SlicedRows(on_device, precision.dtype, block_rows)
+    # The same devices with automatic axes, whichever kind the user's mesh has.
+    mesh, axis = Mesh(sharding.mesh.devices, sharding.mesh.axis_names), (*sharding.spec, None)[0]
+
+    def beside_the_data(field: Any) -> jax.Array:
+        field = field if isinstance(field, jax.Array) else np.asarray(field, precision.dtype)
+        return jax.device_put(field, NamedSharding(mesh, PartitionSpec(axis)))
+
+    return SlicedRows(table.map(beside_the_data), precision.dtype, block_rows, mesh, axis)
+
+
+def table_precision(table: Table, *others: PyTree) -> Precision:
+    """Float32 if the data, the covariates and `others` all are; JAX's own rules if any array is JAX's."""
+    fields = [field for field in (table.x, table.covariates) if field is not None]
+    stand_ins = [field if isinstance(field, jax.Array) else np.empty(1, field.dtype) for field in fields]
+    floats = [field for field in stand_ins if field.dtype.kind not in "biu"]
+    return Precision.of((floats or stand_ins, others))
+
+
+def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = None) -> Source:
+    """The source of `fit`'s data and of the arrays that go with them. `dtype` overrides the data's own."""
+    if is_chunked(model, data):
+        if given := [name for name, value in extras.items() if value is not None]:
+            raise ValueError(
+                f'With a source of chunks, give {given[0]} in each chunk: {{"data": …, "{given[0]}": …}}.'
+            )
+        chunks, in_memory = (lambda: (chunk for chunk in read_chunks(data) if chunk.rows)), False
+        table = next(chunks(), Table(np.empty(0))).read(0, 1)
+    else:
+        table = as_table(data, **extras)
+        chunks = lambda: iter([table])  # noqa: E731
+        in_memory = all(type(field) is np.ndarray or isinstance(field, jax.Array | None) for field in table)
+    if not table.rows:
+        raise ValueError(
+            "The data are empty: they have 0 rows, fewer than any model or number of components needs."
+        )
+    precision = table_precision(table)
+    precision = precision if dtype is None else dataclasses.replace(precision, dtype=np.dtype(dtype))
+    width = model.adapted(table.layout).width(table.layout)
+    if precision.traced or not is_on_host(table.x):
+        if not in_memory:
+            raise TypeError("Under jit, vmap or grad the data must be arrays in memory.")
+        with precision.scope():
+            return DeviceSource(table.layout, precision, _device_rows(table, precision, width))
+    if in_memory:
+        table = table.map(np.asarray)
+    return HostSource(table.layout, precision, chunks, in_memory, width)
+
+
+def is_on_host(array: Any) -> bool:
+    return not isinstance(array, jax.Array) or [device.platform for device in array.sharding.device_set] == ["cpu"]

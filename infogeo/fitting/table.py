@@ -1,0 +1,109 @@
+"""Data as users hold them: rows along the first axis, in any numeric dtype, in memory or not."""
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from infogeo.models.model import Layout, Model
+from infogeo.numerics.precision import as_array
+
+
+class Table(NamedTuple):
+    """The fields of a `Block`, as arrays that can be sliced by rows."""
+
+    x: Any
+    weights: Any = None
+    covariates: Any = None
+    offset: Any = None
+    labels: Any = None
+
+    @property
+    def rows(self) -> int:
+        return self.x.shape[0]
+
+    @property
+    def layout(self) -> Layout:
+        shape = tuple(self.x.shape[1:])
+        covariates = None if self.covariates is None else int(np.prod(self.covariates.shape[1:]))
+        return Layout(() if shape == (1,) else shape, covariates, self.offset is not None, self.labels is not None)
+
+    @property
+    def columns(self) -> int:
+        """The numbers in one row, over all the fields."""
+        return 1 + sum(int(np.prod(field.shape[1:])) for field in self if field is not None)
+
+    def map(self, function: Callable[[Any], Any]) -> "Table":
+        return Table(*(None if field is None else function(field) for field in self))
+
+    def read(self, start: int, stop: int) -> "Table":
+        return self.map(lambda field: np.asarray(field[start:stop]))
+
+
+def _as_field(value: Any, name: str) -> Any:
+    if isinstance(value, np.ma.MaskedArray):
+        return value.astype(np.result_type(value.dtype, np.float32) if value.dtype.kind == "f" else float).filled(
+            np.nan
+        )
+    if hasattr(value, "toarray"):
+        raise TypeError(f"{name} is a sparse matrix, and a dense array is required. Pass its `.toarray()`.")
+    is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "index")
+    if isinstance(value, jax.Array) or (is_sliceable and value.dtype.kind in "biuf"):
+        return np.asarray(value) if isinstance(value, np.matrix) else value
+    return as_array(value, name)
+
+
+def as_table(data: Any, **extras: Any) -> Table:
+    """The data and the arrays that go with them, with their shapes checked. Nothing is read yet."""
+    given = {"x": data} | {name: value for name, value in extras.items() if value is not None}
+    fields = {name: _as_field(value, "data" if name == "x" else name) for name, value in given.items()}
+    shape = fields["x"].shape
+    if not shape:
+        raise ValueError("data must have one row per observation, but is a single number.")
+    if 0 in shape[1:]:
+        raise ValueError(f"data have no columns: their shape is {shape}.")
+    for name, field in fields.items():
+        if tuple(field.shape[:1]) != tuple(shape[:1]):
+            raise ValueError(
+                f"{name} must have an entry for each of the {shape[0]} rows, but has shape {field.shape}."
+            )
+        if name in ("weights", "labels") and field.shape[1:] not in ((), (1,)):
+            raise ValueError(f"{name} must have one number per row, but has shape {field.shape}.")
+    return Table(**fields)
+
+
+def _is_one_row(model: Model, item: Any) -> bool:
+    try:
+        model.adapted(Layout(() if item.shape == (1,) else tuple(item.shape)))
+    except ValueError:
+        return False
+    return True
+
+
+def is_chunked(model: Model, data: Any) -> bool:
+    """Whether `data` is a source of chunks. A list of arrays is one unless the model can take each as a row."""
+    if isinstance(data, Iterator):
+        raise TypeError(
+            "data is a one-shot iterator, but a fit passes over the rows many times. Pass a function that returns "
+            "a new iterator, or use ig.Online for a stream that can be read only once."
+        )
+    if isinstance(data, list | tuple):
+        first = data[0] if data else None
+        return isinstance(first, dict) or (
+            np.ndim(first) > 0 and hasattr(first, "shape") and not _is_one_row(model, first)
+        )
+    if hasattr(data, "shape") or isinstance(data, dict | str | range):
+        return False
+    return callable(data) or isinstance(data, Iterable)
+
+
+def read_chunks(source: Any) -> Iterator[Table]:
+    """One pass over a source whose chunks are arrays, or dicts of `fit`'s arguments `data`, `weights`, …."""
+    layout = None
+    for index, chunk in enumerate(source if isinstance(source, Iterable) else source()):
+        table = as_table(**chunk) if isinstance(chunk, dict) else as_table(chunk)
+        layout = layout or table.layout
+        if table.layout != layout:
+            raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {layout}.")
+        yield table

@@ -1,0 +1,37 @@
+"""Run compiled calls side by side on the host's cores."""
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
+
+from infogeo.fitting.layouts import default_device
+from infogeo.numerics.precision import Precision
+
+
+@functools.cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(default_device().workers, "infogeo")
+
+
+def in_threads(function: Callable[[Any], Any], items: Iterable[Any], precision: Precision) -> Iterator[Any]:
+    """`function` of each item, in order. Only a few items are drawn ahead, so a lazy source stays lazy."""
+
+    def work(item: Any) -> Any:
+        with precision.scope():
+            return jax.block_until_ready(function(item))
+
+    pending: collections.deque[Future[Any]] = collections.deque()
+    try:
+        for item in items:
+            pending.append(_pool().submit(work, item))
+            if len(pending) > 2 * default_device().workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        for future in pending:
+            future.cancel()

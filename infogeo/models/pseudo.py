@@ -1,0 +1,110 @@
+"""A prior as the m-step of a family sees it: a penalty, and pseudo-observations to add to the data's."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from infogeo.families.exponential import ExponentialFamily
+from infogeo.families.frame import Frame
+from infogeo.families.normal import FullNormal
+from infogeo.models.placed import Placed, raw_frame
+from infogeo.models.rows import Block, sorted_draws, weighted_spread
+from infogeo.numerics.module import Module
+from infogeo.priors.prior import Prior, penalty
+
+_FLOOR = 1e-9  # the most that the floor counts for, in observations
+
+
+class Pull(Module):
+    """A prior on one family's point."""
+
+    def penalty(self, family: ExponentialFamily, point: Placed) -> Array:
+        raise NotImplementedError
+
+    def pseudo(self, family: ExponentialFamily, point: Placed, count: Array, sums: Array) -> tuple[Array, Array]:
+        """A count and a sum of statistics, in the point's frame, to add to the data's `count` and `sums`.
+
+        Their log-likelihood must have minus the penalty's gradient at `point`.
+        """
+        raise NotImplementedError
+
+    def holds_up(self, family: ExponentialFamily, point: Placed, count: Array) -> Array:
+        """Whether the point owes its width to a floor instead of to its `count` observations."""
+        return jnp.asarray(False)
+
+
+class Conjugate(Pull):
+    """A δ = 0 prior. For α < 1 its tangent at the current point is a conjugate prior of lower strength."""
+
+    reference: Placed
+    strength: Array
+    alpha: Array
+
+    def _divergence(self, family: ExponentialFamily, point: Placed) -> Array:
+        reference = self.reference
+        entropy = reference.log_normalizer - reference.theta @ reference.eta
+        return point.cross_entropy(family, reference) - entropy
+
+    def penalty(self, family: ExponentialFamily, point: Placed) -> Array:
+        return penalty(self._divergence(family, point), self.strength, self.alpha)
+
+    def pseudo(self, family: ExponentialFamily, point: Placed, count: Array, sums: Array) -> tuple[Array, Array]:
+        added = self.strength / (1 + (1 - self.alpha) * self.strength * self._divergence(family, point))
+        return added, added * self.reference.eta_in(family, point.frame)
+
+
+class Fading(Pull):
+    """The default prior of a mixture's component: a heavy tail that stops collapse without pulling on a
+    well-supported component, and a conjugate floor at the data's resolution that bounds the objective."""
+
+    tail: Conjugate
+    floor: Conjugate
+    unit: Array
+
+    @classmethod
+    def around(cls, family: ExponentialFamily, whole: Placed, sample: Block, fade: Array, unit: Array) -> "Fading":
+        one = jnp.ones_like(fade)
+        strength = fade * (max(1, family.columns / 2) if isinstance(family, FullNormal) else 1)
+        tail = Conjugate(whole, strength, one - 2 / family.dim)
+        if not family._movable.any():
+            return cls(tail, Conjugate(whole, _FLOOR * one, one), unit)
+        # The floor adds h²/12, the variance of rounding to the column's resolution h, to each sum of squares.
+        x = jax.lax.stop_gradient(sample.x)
+        spread = family._scale(weighted_spread(x, jax.lax.stop_gradient(sample.weights))[1])
+        gaps = jnp.diff(sorted_draws(x, sample.weights))
+        finest = jnp.where(gaps > 0, gaps, jnp.inf).min(-1) / spread
+        share = jnp.where(family._movable, jnp.clip(finest, jnp.finfo(x.dtype).eps, 1) ** 2 / 12, _FLOOR)
+        count = jnp.minimum(share.min(), _FLOOR)
+        stretched = Frame(whole.frame.shift, whole.frame.scale / family._scale(jnp.sqrt(count / share)))
+        return cls(tail, Conjugate(whole._replace(frame=stretched), count, one), unit)
+
+    def penalty(self, family: ExponentialFamily, point: Placed) -> Array:
+        return self.unit * (self.tail.penalty(family, point) + self._floor_penalty(family, point))
+
+    def _floor_penalty(self, family: ExponentialFamily, point: Placed) -> Array:
+        return self.floor.strength * self.floor._divergence(family, point)
+
+    def pseudo(self, family: ExponentialFamily, point: Placed, count: Array, sums: Array) -> tuple[Array, Array]:
+        parts = (part.pseudo(family, point, count, sums) for part in (self.tail, self.floor))
+        return jax.tree.map(lambda tail, floor: self.unit * (tail + floor), *parts)
+
+    def holds_up(self, family: ExponentialFamily, point: Placed, count: Array) -> Array:
+        # A direction that only the floor holds up costs it ½ per observation.
+        return self._floor_penalty(family, point) > jnp.maximum(count / self.unit, 1) / 4
+
+
+def bind_prior(family: ExponentialFamily, prior: Any, like: Placed) -> Pull:
+    """A user's `Prior` on the family, with its reference moved into the fit's units."""
+    if not isinstance(prior, Prior):
+        raise ValueError(f'prior must be "auto", None or an ig.Prior, not {prior!r}.')
+    if type(prior.family) is not type(family) or prior.dim != family.dim:
+        raise ValueError(f"The prior is on another family than the {family.name} that is being fitted.")
+    if prior.fixed_delta != 0:
+        raise ValueError("A fit needs a prior with delta = 0.")
+    if prior.named_reference is None:
+        reference = Placed.at(family, raw_frame(family, like.theta.dtype), prior.reference)
+    else:
+        reference = Placed.from_params(family, prior.named_reference, like.frame)
+    return Conjugate(reference, prior.strength, prior.alpha)

@@ -1,0 +1,89 @@
+"""Rows as a model sees them: one block at a time, in a pass that stores nothing per row."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import PyTree
+
+from infogeo.numerics.module import Module
+
+
+class Block(NamedTuple):
+    """Some rows, along the last axis of every array. Padding repeats a real row, with weight 0."""
+
+    x: Array
+    """Shape (columns, rows). NaN marks a missing cell."""
+    weights: Array
+    covariates: Any = None
+    """Shape (covariates, rows), if the fit was given any."""
+    offset: Any = None
+    labels: Any = None
+    """Known components, as floats; negative where unknown."""
+
+
+class Rows(Module):
+    """Rows on a device."""
+
+    @property
+    def blocks(self) -> Any:
+        """How many blocks there are: an array, unless the pass must have a reverse-mode derivative."""
+        raise NotImplementedError
+
+    def block(self, index: Any) -> Block:
+        raise NotImplementedError
+
+    def flat(self) -> Block:
+        """All the rows as one block. Only the small sample that starts are drawn from should be asked."""
+        raise NotImplementedError
+
+    def labelled(self, labels: Array) -> "Rows":
+        """The same rows with other labels, one for each row of `flat()`."""
+        raise NotImplementedError
+
+    def total(self, function: Callable[[Block], PyTree]) -> PyTree:
+        """The sum over blocks of `function(block)`."""
+        # Traced once; under `grad`, each block is recomputed rather than stored.
+        on_block = jax.jit(jax.checkpoint(function) if isinstance(self.blocks, int) else function, inline=True)
+        shapes = jax.eval_shape(on_block, self.block(0))
+        zeros = jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), shapes)
+        if all(leaf.dtype != jnp.float32 for leaf in jax.tree.leaves(shapes)):
+            return jax.lax.fori_loop(
+                0,
+                self.blocks,
+                lambda index, total: jax.tree.map(jnp.add, total, on_block(self.block(index))),
+                zeros,
+            )
+
+        def add_compensated(index: Array, carry: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+            # Kahan's sum: plain float32 would lose digits over 10⁵ blocks.
+            total, lost = carry
+            term = jax.tree.map(jnp.add, on_block(self.block(index)), lost)
+            new = jax.tree.map(jnp.add, total, term)
+            return new, jax.tree.map(lambda term, new, old: term - (new - old), term, new, total)
+
+        return jax.lax.fori_loop(0, self.blocks, add_compensated, (zeros, zeros))[0]
+
+
+def weighted_spread(values: Array, weights: Array) -> tuple[Array, Array]:
+    """The mean and standard deviation of each line of `values`, skipping NaN; 1 where there is no spread."""
+    shares = jnp.where(jnp.isnan(values), 0, weights)
+    shares /= jnp.maximum(shares.sum(-1, keepdims=True), jnp.finfo(values.dtype).tiny)
+    values = jnp.where(shares > 0, values, 0)
+    mean = jnp.sum(shares * values, -1)
+    gaps = jnp.where(shares > 0, values - mean[:, None], 0)
+    # In units of the mean deviation, so that the squares neither overflow nor underflow.
+    unit = jax.lax.stop_gradient(jnp.sum(shares * jnp.abs(gaps), -1))
+    varies = unit > 0
+    unit = jnp.where(varies, unit, 1)
+    square = jnp.sum(shares * (gaps / unit[:, None]) ** 2, -1)
+    return mean, unit * jnp.sqrt(jnp.where(varies, square, 1))
+
+
+def sorted_draws(values: Array, weights: Array, count: int = 512) -> Array:
+    """Each line of `values` at `count` rows evenly spaced in weight, in increasing order, with NaN last."""
+    cumulative = jnp.cumsum(weights)
+    places = (jnp.arange(count, dtype=weights.dtype) + 0.5) / count * cumulative[-1]
+    return jnp.sort(jax.lax.stop_gradient(values)[:, jnp.searchsorted(cumulative, places)], axis=-1)
