@@ -1,6 +1,7 @@
 """Exponential families: p(x | θ) = h(x) · exp(θ·T(x) − ψ(θ))."""
 
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from infogeo.families import naming, scoring
 from infogeo.families.frame import Frame
 from infogeo.families.observation import GivenObservation
 from infogeo.families.overlap import LogPartition
-from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise
+from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, map_items, pointwise, poison
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.precision import evaluate
 
@@ -23,8 +24,9 @@ class ExponentialFamily(LogPartition):
     """The family with log-partition ψ. The geometry needs only ψ; fitting needs the statistic T.
 
     Args:
-        psi: A JAX function from the natural parameters θ, a vector, to a scalar.
-        example: Any point of the domain.
+        psi: A JAX function from the natural parameters θ, to a scalar.
+        example: Any point of the domain. If it is a PyTree, such as a dict, the functions here take θ in that
+            form and `statistic` returns it. Points stay flat vectors; `natural` and `params` translate.
         statistic: T, of one observation. The identity by default.
         log_base: log h, of one observation, and −inf outside the support. Zero by default.
         domain: θ ↦ whether it is in the domain.
@@ -51,7 +53,61 @@ class ExponentialFamily(LogPartition):
         event_shape: tuple[int, ...] | None = None,
     ):
         self.potential = GivenPotential(psi, example, domain)
-        self.observation = GivenObservation(statistic, log_base, sampler, self.dim, event_shape)
+        self.observation = GivenObservation(
+            statistic, log_base, sampler, self.dim, event_shape, self.potential.layout
+        )
+
+    @staticmethod
+    def from_statistic(
+        statistic: Callable[..., Any], support: Any, log_base: Callable[..., Any] | None = None, example: Any = None
+    ) -> "ExponentialFamily":
+        """The family with this T, whose ψ is summed or integrated. A θ where that is not accurate is refused.
+
+        Args:
+            statistic: T, of one observation.
+            support: `ig.Interval(lower, upper)`, `ig.Integers(lower, upper)`, or a list or array of states.
+            log_base: log h, of one observation. Zero by default.
+            example: Any point of the domain. By default a few simple ones are tried.
+        """
+        from infogeo.families.integrated import FromStatistic  # a subclass of this class
+
+        return FromStatistic(statistic, support, log_base, example)
+
+    def check(self, theta: Any = None, support: Any = None) -> None:
+        """Raise a ValueError that says what is wrong with this family at θ, the example by default.
+
+        ψ must be finite, convex, rightly differentiated and minimal. The density must integrate to 1 with the
+        moments that ψ gives, on `support` or else on one of the usual ones, and the sampler must agree.
+        """
+        from infogeo.families.checks import check  # builds on a subclass of this class
+
+        check(self, theta, support)
+
+    # A user's ψ may lose the digits of its Hessian, as softplus does in its tail.
+
+    @pointwise(p=POINT, batched=True)
+    def _audited(self, p: Array, method: str) -> Array:
+        return poison(map_items(getattr(self, method), {"p": p}, {"p": 1}), self._given.keeps_digits(p))
+
+    def _from_hessian(self, p: Any, method: str) -> Any:
+        result = self._audited(p, method)
+        if has_nan(result) and not np.all(
+            evaluate(GivenPotential.keeps_digits, self._given, as_vectors(p, self.dim, "p"))
+        ):
+            warnings.warn(
+                "The metric is NaN where rounding leaves the second derivative of psi with too few digits. Write "
+                "psi with the functions of infogeo.numerics.special, such as softplus and log_sum_exp.",
+                stacklevel=3,
+            )
+        return result
+
+    def metric(self, p: Any) -> Any:
+        """The Fisher information. It is NaN, with a warning, where a user's ψ has lost its digits."""
+        return super().metric(p) if self.potential is None else self._from_hessian(p, "_metric")
+
+    def log_volume(self, p: Any) -> Any:
+        """½ log det g, the log-density of Jeffreys' measure in θ. It fails where `metric` does."""
+        return super().log_volume(p) if self.potential is None else self._from_hessian(p, "_log_volume")
 
     # One observation
 
@@ -75,6 +131,11 @@ class ExponentialFamily(LogPartition):
     def columns(self) -> int:
         return math.prod(self.event_shape)
 
+    @property
+    def _placeholder(self) -> Any:
+        """What stands in for a missing observation. Its T must be finite, or gradients turn NaN."""
+        return 1 / (self.columns + 1)
+
     def _reading(self, shape: tuple[int, ...]) -> "ExponentialFamily":
         """This family on observations of this shape. Only a user's family leaves that open."""
         if self.observation is None or self.observation.event_shape == shape:
@@ -85,8 +146,7 @@ class ExponentialFamily(LogPartition):
         return self._observed.statistic(x)
 
     def _log_base(self, x: Array) -> Array:
-        given = self.observation and self.observation.log_base
-        return jnp.zeros((), x.dtype) if given is None else jnp.sum(given(x)).astype(x.dtype)
+        return jnp.zeros((), x.dtype) if self.observation is None else self.observation.log_measure(x)
 
     def _supports(self, x: Array) -> Array:
         """Whether x is in the support or on its boundary."""
@@ -99,9 +159,7 @@ class ExponentialFamily(LogPartition):
         return theta @ statistic - self._psi(theta) + self._log_base(x)
 
     def _sample(self, key: Array, theta: Array) -> Array:
-        if self._observed.sampler is None:
-            raise ValueError("This family has no sampler. Pass sampler=lambda key, theta: one_observation.")
-        return jnp.asarray(self._observed.sampler(key, theta))
+        return self._observed.draw(key, theta)
 
     # A block of observations
 
@@ -172,10 +230,12 @@ class ExponentialFamily(LogPartition):
     # Named parameters
 
     def _params(self, theta: Array) -> dict[str, Array]:
-        return {"theta": theta}
+        layout = self.potential and self.potential.layout
+        return {"theta": theta} if layout is None else layout.named(theta)
 
     def _natural(self, **params: Array) -> Array:
-        return params["theta"]
+        layout = self.potential and self.potential.layout
+        return params["theta"] if layout is None else layout.unnamed(params)
 
     def natural(self, **params: Any) -> Any:
         """θ from the usual parameters, named as in `params`."""

@@ -8,6 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from infogeo.geometry.layout import Layout, call_at
+from infogeo.numerics.constants import call_afresh
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable
 
@@ -16,12 +18,32 @@ def _identity(x: Array) -> Array:
     return x
 
 
+def _as_vector(function: Callable[..., Any], layout: Layout | None, x: Array) -> Array:
+    value = call_afresh(function, x)
+    return jnp.asarray(value if layout is None else layout.flatten(value)).astype(x.dtype).reshape(-1)
+
+
+def statistic_size(function: Callable[..., Any], shape: tuple[int, ...], layout: Layout | None = None) -> int:
+    """The number of entries that a statistic gives for an observation of this shape."""
+    try:
+        return jax.eval_shape(
+            lambda x: _as_vector(function, layout, x), jax.ShapeDtypeStruct(shape, jnp.float32)
+        ).size
+    except jax.errors.JAXTypeError as error:
+        raise _Untraceable("statistic must be JAX-traceable: write it with jax.numpy.") from error
+
+
+class _Untraceable(TypeError):
+    pass
+
+
 class GivenObservation(Module):
     """The functions of an observation that a user gave beside ψ."""
 
     function: Callable[..., Any]
     log_base: Callable[..., Any] | None
     sampler: Callable[..., Any] | None
+    layout: Layout | None
     dim: int = eqx.field(static=True)
     event_shape: tuple[int, ...] | None = eqx.field(static=True)
     """None for a vector whose length the data will tell."""
@@ -33,7 +55,12 @@ class GivenObservation(Module):
         sampler: Callable[..., Any] | None,
         dim: int,
         event_shape: tuple[int, ...] | None,
+        layout: Layout | None = None,
     ):
+        for name, function in {"statistic": statistic, "log_base": log_base, "sampler": sampler}.items():
+            if function is not None and not callable(function):
+                raise TypeError(f"{name} must be a function, not {type(function).__name__}.")
+        self.layout = layout
         self.function = as_callable(statistic or _identity)
         self.log_base = None if log_base is None else as_callable(log_base)
         self.sampler = None if sampler is None else as_callable(sampler)
@@ -46,14 +73,32 @@ class GivenObservation(Module):
             self.event_shape = (dim,) if statistic is None else None
 
     def statistic(self, x: Array) -> Array:
-        return jnp.asarray(self.function(x)).astype(x.dtype).reshape(-1)
+        return _as_vector(self.function, self.layout, x)
+
+    def log_measure(self, x: Array) -> Array:
+        if self.log_base is None:
+            return jnp.zeros((), x.dtype)
+        try:
+            return jnp.sum(call_afresh(self.log_base, x)).astype(x.dtype)
+        except jax.errors.JAXTypeError as error:
+            raise TypeError("log_base must be JAX-traceable: write it with jax.numpy.") from error
+
+    def draw(self, key: Array, theta: Array) -> Array:
+        if self.sampler is None:
+            raise ValueError("This family has no sampler. Pass sampler=lambda key, theta: one_observation.")
+        return jnp.asarray(call_at(self.sampler, self.layout, theta, key))
+
+    @property
+    def describes_data(self) -> bool:
+        """Whether a statistic or a base measure was given, which the geometry alone does not need."""
+        return self.log_base is not None or getattr(self.function, "func", None) is not _identity
 
     def fault_on(self, shape: tuple[int, ...]) -> str | None:
         """Why the statistic cannot take an observation of this shape, if it cannot."""
         try:
-            size = jax.eval_shape(lambda x: self.statistic(x), jax.ShapeDtypeStruct(shape, jnp.float32)).size
-        except jax.errors.JAXTypeError as error:
-            raise TypeError("statistic must be JAX-traceable: write it with jax.numpy.") from error
+            size = statistic_size(self.function, shape, self.layout)
+        except _Untraceable:
+            raise
         except (TypeError, ValueError, IndexError) as error:
             return f"the statistic fails on it ({error})"
         return None if size == self.dim else f"the statistic then has {size} entries, but theta has {self.dim}"
@@ -62,4 +107,4 @@ class GivenObservation(Module):
         """The same functions, on observations of this shape."""
         if fault := self.fault_on(shape):
             raise ValueError(f"The family cannot take observations of shape {shape}: {fault}.")
-        return GivenObservation(self.function, self.log_base, self.sampler, self.dim, shape)
+        return GivenObservation(self.function, self.log_base, self.sampler, self.dim, shape, self.layout)

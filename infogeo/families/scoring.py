@@ -23,7 +23,7 @@ def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
     marginal = jnp.where(family._supported(z).all(), marginal, -jnp.inf)
     # A family that cannot skip single cells has no density for such a row.
     unreadable = (jnp.isnan(z) & ~family._supported(z)).any()
-    whole = _complete(family, theta, jnp.where(missing, 1, x))
+    whole = _complete(family, theta, jnp.where(missing, jnp.asarray(family._placeholder, x.dtype), x))
     return jnp.where(missing, jnp.where(unreadable, jnp.nan, marginal), whole)
 
 

@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from infogeo.geometry.layout import Layout, call_at
+from infogeo.numerics.constants import warn_of_rounded_constants
 from infogeo.numerics.linalg import is_semidefinite
 from infogeo.numerics.module import Module
-from infogeo.numerics.precision import as_callable, as_leaf, evaluate, is_tracing
+from infogeo.numerics.precision import as_callable, evaluate, is_tracing
+from infogeo.numerics.rounding import rounding_error
 
 _DENSE_CHECK = 64  # above this dimension, convexity at a point is probed along one direction
 
@@ -19,17 +22,32 @@ def _derivatives(potential: "GivenPotential", theta: Array) -> tuple[Array, Arra
     return potential.declares(theta), *jax.value_and_grad(potential)(theta), jax.hessian(potential)(theta)
 
 
+def require_minimal(hessian: np.ndarray) -> None:
+    """Raise, naming the direction, if a Hessian of ψ is flat along one."""
+    units = np.sqrt(np.where(np.diagonal(hessian) > 0, np.diagonal(hessian), 1))
+    values, vectors = np.linalg.eigh(hessian / np.outer(units, units))
+    if values[0] < 1e-13 * len(values):
+        direction = vectors[:, 0] / units
+        direction = np.round(direction / direction[np.argmax(np.abs(direction))], 6) + 0.0
+        raise ValueError(
+            f"The family is not minimal: psi is flat along theta + t·{direction.tolist()}, so the metric has "
+            "no inverse. Drop a redundant statistic."
+        )
+
+
 class GivenPotential(Module):
     """ψ as a user wrote it, with one point of its domain."""
 
     function: Callable[..., Any]
     example: Any
     domain: Callable[..., Any] | None
+    layout: Layout | None
+    """None where θ is a plain vector."""
 
     def __init__(self, psi: Callable[..., Any], example: Any, domain: Callable[..., Any] | None):
         if not callable(psi):
             raise TypeError(f"psi must be a function of theta, not {type(psi).__name__}.")
-        example = as_leaf(example)
+        self.layout, example = Layout.of(example)
         if example.ndim > 1 or example.size == 0:
             raise ValueError(f"example must be a vector of parameters, but has shape {example.shape}.")
         self.function, self.example = as_callable(psi), example.reshape(-1)
@@ -47,43 +65,80 @@ class GivenPotential(Module):
             raise ValueError(f"example = {self.example} is outside the domain: {self.why_outside(self.example)}.")
 
     def __call__(self, theta: Array) -> Array:
-        value = jnp.asarray(self.function(theta))
+        value = jnp.asarray(call_at(self.function, self.layout, theta))
         if value.size != 1:
             raise ValueError(f"psi must return a scalar, but returns shape {value.shape}.")
         return value.reshape(()).astype(theta.dtype)
 
     def declares(self, theta: Array) -> Array:
-        return jnp.asarray(True) if self.domain is None else jnp.all(self.domain(theta))
+        return jnp.asarray(True) if self.domain is None else jnp.all(call_at(self.domain, self.layout, theta))
+
+    def _agrees_nearby(self, theta: Array, gradient: Array, hessian: Array) -> Array:
+        """Whether the Hessian predicts the gradient a tiny step away. Autodiff fails this at a tie in `abs`,
+        `maximum` or `where`, and after an overflow."""
+        eps = jnp.finfo(theta.dtype).eps
+        short, widths = 4 * np.sqrt(eps), jnp.sqrt(jnp.abs(jnp.diagonal(hessian)))
+        lengths = short * jnp.minimum(1 / widths, jnp.where(theta == 0, 1, jnp.abs(theta)))
+        moved = theta + lengths * (0.75 + jnp.cos(jnp.arange(len(theta), dtype=theta.dtype)) / 4)
+        step = moved - theta
+        miss = jnp.abs(jax.grad(self)(moved) - gradient - (hessian * step).sum(1))
+        rounding = 16 * eps * (1 + jnp.abs(gradient)) * (1 + jnp.abs(theta).max()) + short * widths / 10
+        return ~jnp.any(miss > (jnp.abs(hessian) * step).sum(1) / 4 + rounding)
+
+    def _is_continuous(self, theta: Array, gradient: Array, along: Callable[[Array], Array]) -> Array:
+        """The part of `_agrees_nearby` that needs no Hessian: whether the gradient makes no jump."""
+        scrambled = 24 + 8 * jnp.cos(jnp.arange(len(theta), dtype=theta.dtype))
+        step = jnp.finfo(theta.dtype).eps * scrambled * jnp.where(theta == 0, 1, jnp.abs(theta))
+        jump = jnp.abs(jax.grad(self)(theta + step) - gradient)
+        return ~jnp.any(jump > 4 * jnp.abs(along(step)) + (1 + jnp.abs(gradient).max()) / 100)
 
     def contains(self, theta: Array) -> Array:
-        """Whether θ is in the declared domain, and ψ is finite and convex at it."""
+        """Whether θ is in the declared domain, and ψ is finite, convex and rightly differentiated at it."""
+        warn_of_rounded_constants(self, theta, "psi")
         (value, gradient), along = jax.linearize(jax.value_and_grad(self), theta)
         if len(theta) <= _DENSE_CHECK:
-            convex = is_semidefinite(jax.vmap(along)(jnp.eye(len(theta), dtype=theta.dtype))[1])
+            hessian = jax.vmap(along)(jnp.eye(len(theta), dtype=theta.dtype))[1]
+            sound = is_semidefinite(hessian) & self._agrees_nearby(theta, gradient, hessian)
         else:
             direction = jnp.cos(jnp.arange(len(theta), dtype=theta.dtype))
-            convex = direction @ along(direction)[1] >= 0
-        return self.declares(theta) & jnp.isfinite(value) & jnp.isfinite(gradient).all() & convex
+            sound = direction @ along(direction)[1] >= 0
+            sound &= self._is_continuous(theta, gradient, lambda step: along(step)[1])
+        return self.declares(theta) & jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
+
+    def keeps_digits(self, points: Array) -> Array:
+        """Whether the Hessian is more than rounding error, at each point of shape (..., dim).
+
+        Autodiff forms a variance as E[T²] − E[T]², so only one that is tiny against the mean is looked into.
+        """
+        eps, flat = jnp.finfo(points.dtype).eps, jax.lax.stop_gradient(points).reshape(-1, points.shape[-1])
+        tolerance = eps**0.3
+
+        def variances(theta: Array) -> Array:
+            return jnp.diagonal(jax.hessian(self)(theta))
+
+        def is_lost(theta: Array) -> Array:
+            return jnp.any(rounding_error(variances, theta) > tolerance * variances(theta))
+
+        rounding = 100 * eps * (1 + jax.vmap(jax.grad(self))(flat) ** 2)
+        doubtful = jnp.any(tolerance * jax.vmap(variances)(flat) < rounding, -1)
+        lost = jax.lax.cond(doubtful.any(), lambda: doubtful & jax.vmap(is_lost)(flat), lambda: doubtful)
+        return ~lost.reshape(points.shape[:-1])
 
     def why_outside(self, theta: np.ndarray) -> str:
         declared, value, gradient, hessian = evaluate(_derivatives, self, theta)
         if not declared:
             return "`domain` is false there"
         if not np.isfinite(value):
-            return "psi is not finite there"
+            return "psi is not finite there, so neither is its derivative"
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return "the derivative of psi is not finite there"
-        return f"psi is not convex there (its Hessian has the eigenvalue {np.linalg.eigvalsh(hessian)[0]:.3g})"
+        lowest = np.linalg.eigvalsh(hessian)[0]
+        wrong = "the derivative of psi that autodiff gives is wrong there"
+        if lowest >= -1e-8 * np.abs(hessian).max():
+            return f"{wrong}, as at a tie in abs, maximum or where, or after an overflow"
+        doubt = f", or {wrong} through rounding" if -lowest < 1e-4 * (1 + gradient @ gradient) else ""
+        return f"psi is not convex there (its Hessian has the eigenvalue {lowest:.3g}){doubt}"
 
     def require_minimal(self) -> None:
         """Raise, naming the direction, if ψ is flat along one at the example."""
-        hessian = evaluate(_derivatives, self, self.example)[-1]
-        units = np.sqrt(np.where(np.diagonal(hessian) > 0, np.diagonal(hessian), 1))
-        values, vectors = np.linalg.eigh(hessian / np.outer(units, units))
-        if values[0] < 1e-13 * len(values):
-            direction = vectors[:, 0] / units
-            direction = np.round(direction / direction[np.argmax(np.abs(direction))], 6) + 0.0
-            raise ValueError(
-                f"The family is not minimal: psi is flat along theta + t·{direction.tolist()}, so the metric has "
-                "no inverse. Drop a redundant statistic."
-            )
+        require_minimal(evaluate(_derivatives, self, self.example)[-1])
