@@ -4,7 +4,6 @@ import dataclasses
 import warnings
 from typing import Any
 
-import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -16,6 +15,7 @@ from infogeo.fitting.sources import Source
 from infogeo.fitting.survey import Survey
 from infogeo.geometry.pointwise import poison
 from infogeo.models.rows import Rows
+from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.fixed_point import Search, attach_gradient, is_failure
 from infogeo.numerics.status import FitWarning, Status
 
@@ -45,7 +45,7 @@ class CollapseError(ValueError):
     fit: Fit | None = None
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _differentiable(problem: Problem, rows: Rows, point: PyTree) -> tuple[PyTree, Array]:
     model, prior, _ = problem
     point = attach_gradient(
@@ -54,7 +54,7 @@ def _differentiable(problem: Problem, rows: Rows, point: PyTree) -> tuple[PyTree
     return point, model.e_step(point, rows).log_likelihood
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _assemble(problem: Problem, search: Search, survey: Survey, tol: Array, tidy: bool) -> Fit:
     model, status = problem.model, search.status(tol)
     state = model.tidy(search.point) if tidy else search.point

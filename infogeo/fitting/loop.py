@@ -17,6 +17,7 @@ from infogeo.fitting.sources import Source
 from infogeo.models.model import Model, Step, Summary, as_step
 from infogeo.models.rows import Rows
 from infogeo.numerics import fixed_point
+from infogeo.numerics.compiling import lightly_compiled
 from infogeo.numerics.fixed_point import Evaluation, Search
 
 _CHUNK_SECONDS = 0.2  # compiled code cannot be interrupted, so it returns to Python this often
@@ -29,12 +30,12 @@ class Problem(NamedTuple):
     accelerate: Any
 
 
-@eqx.filter_jit
+@lightly_compiled
 def _first_pass(model: Model, params: PyTree, rows: Rows) -> Summary:
     return model.e_step(params, rows)
 
 
-@eqx.filter_jit
+@lightly_compiled
 def _second_pass(model: Model, params: PyTree, summary: Summary, rows: Rows) -> PyTree:
     return model.revisit(params, summary, rows)
 
@@ -51,12 +52,12 @@ def summarise(model: Model, prior: Any, params: PyTree, total: Callable[..., PyT
     return summary
 
 
-@eqx.filter_jit
+@lightly_compiled
 def update(model: Model, prior: Any, params: PyTree, summary: Summary) -> Step:
     return as_step(model.update(params, summary, prior))
 
 
-@eqx.filter_jit
+@lightly_compiled
 def _advance(problem: Problem, search: Search, summary: Summary) -> Search:
     model, prior, accelerate = problem
     step = update(model, prior, search.trial, summary)
@@ -70,7 +71,7 @@ def step(problem: Problem, search: Search, total: Callable[..., PyTree]) -> Sear
     return _advance(problem, search, summarise(problem.model, problem.prior, search.trial, total))
 
 
-@eqx.filter_jit
+@lightly_compiled
 def run_compiled(problem: Problem, rows: Rows, search: Search, tol: Array, max_steps: Array) -> Search:
     """Steps in one program, with no return to the host, until the search ends or has made `max_steps`."""
     return jax.lax.while_loop(lambda s: s.running(tol, max_steps), lambda s: step(problem, s, over(rows)), search)

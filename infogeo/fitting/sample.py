@@ -7,14 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from infogeo.fitting.layouts import SlicedRows, pack
-from infogeo.fitting.sources import DeviceSource, Source
+from infogeo.fitting.sources import SMALL_ROWS, DeviceSource, Source
 from infogeo.fitting.survey import Survey
 from infogeo.fitting.table import Table
 from infogeo.models.model import Model, Size
 from infogeo.models.rows import Rows
 
 _BLOCK_ROWS = 128
-_SMALL = 5 * _BLOCK_ROWS
 _MOST_CELLS = 2**23
 _GOLDEN = (5**0.5 - 1) / 2
 
@@ -113,7 +112,7 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
     whole = bool(survey.rows <= capacity)
     with np.errstate(invalid="ignore"):
         table = _merged(_draw(source, survey, None if whole else capacity))
-    capacity = _SMALL if survey.rows <= _SMALL else capacity
+    capacity = SMALL_ROWS if survey.rows <= SMALL_ROWS else capacity
     rows = pack(table, precision.dtype, _BLOCK_ROWS, capacity // _BLOCK_ROWS, pad_all=True)
     size = survey.size if whole else Size(table.weights.sum() * one, one)
     size = Size(*(np.asarray(number, precision.dtype) for number in size))

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,6 +15,7 @@ from infogeo.fitting.table import Table
 from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Model
 from infogeo.models.rows import Block
+from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.precision import is_traced
 
 _CAPACITIES = (1, 8, 64)  # in blocks; any number of rows compiles at most this many programs
@@ -23,15 +23,14 @@ _CAPACITIES = (1, 8, 64)  # in blocks; any number of rows compiles at most this 
 
 def _by_row(model: Model, score: Any, block: Block, wanted: str) -> tuple[PyTree, Array]:
     """What is wanted of each row, with the rows first, and whether the row can be scored."""
-    log_prob, posterior = score(block)
-    usable = count_faults(model, block) == 0
-    # A usable row gives NaN only when it is so far out that its statistic overflows.
-    log_prob = jnp.where(jnp.isnan(log_prob), -jnp.inf, log_prob + model.log_base(block))
-    found = log_prob if wanted == "log_prob" else posterior
+    found, usable = score(block), count_faults(model, block) == 0
+    if wanted == "log_prob":
+        # A usable row gives NaN only when it is so far out that its statistic overflows.
+        found = jnp.where(jnp.isnan(found), -jnp.inf, found + model.log_base(block))
     return jax.tree.map(lambda leaf: jnp.moveaxis(jnp.where(usable, leaf, jnp.nan), -1, 0), found), usable
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -> tuple[PyTree, Array]:
     def over_blocks(score: Any) -> PyTree:
         on_block = jax.jit(lambda index: _by_row(model, score, rows.block(index), wanted), inline=True)
@@ -45,17 +44,17 @@ def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -
 
         return jax.lax.fori_loop(0, rows.filled, fill, blank)
 
-    found = model.scorer(params, over_blocks, wanted == "posterior")
+    found = model.scorer(params, over_blocks, wanted)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _score_sliced(model: Model, params: PyTree, rows: SlicedRows, wanted: str) -> PyTree:
-    return model.scorer(params, lambda score: _by_row(model, score, rows.flat(), wanted)[0], wanted == "posterior")
+    return model.scorer(params, lambda score: _by_row(model, score, rows.flat(), wanted)[0], wanted)
 
 
 def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str]) -> PyTree:
-    """The rows' "log_prob" or "posterior". Eagerly, a row that cannot be scored raises; traced, it is NaN."""
+    """The model's method `wanted`, of each row. Eagerly, a row that cannot be scored raises; traced, it is NaN."""
     if not table.rows:
         raise ValueError("The data are empty: there are 0 rows to score.")
     precision = table_precision(table, params)
@@ -87,7 +86,7 @@ def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: l
         ]
         found = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
         for leaf in jax.tree.leaves(found):
-            if np.isnan(leaf.min()):
+            if np.isnan(leaf.min(initial=0)):
                 row = np.argwhere(np.isnan(leaf))[0, 0]
-                raise ValueError(f"Row {row} has no posterior: it is so far out that its density overflows to 0.")
+                raise ValueError(f"Row {row} has no {wanted}: it is so far out that its density overflows to 0.")
         return found if precision.to_numpy else jax.tree.map(jnp.asarray, found)

@@ -18,6 +18,7 @@ from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
 from infogeo.numerics.precision import Precision
 
+SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
 _THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
 
 
@@ -93,7 +94,10 @@ class HostSource(Source):
         capacity = max(1, device.piece_bytes // (block_rows * first.columns * dtype.itemsize))
         if device.compiled_steps:  # device memory is not free for being unused
             capacity = min(capacity, 2 ** int(np.ceil(np.log2(max(1, first.rows / block_rows)))))
-        return block_rows, capacity
+        is_small = self.in_memory and first.rows <= SMALL_ROWS
+        return (
+            (SMALL_ROWS, 1) if is_small and SMALL_ROWS * self.width < device.piece_bytes else (block_rows, capacity)
+        )
 
     def _cuts(self, chunk: Table) -> list[tuple[int, int]]:
         """Even pieces of whole blocks, as many as keeps every worker busy to the end."""

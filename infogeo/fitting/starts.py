@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +13,7 @@ from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Model
 from infogeo.models.rows import Rows
 from infogeo.numerics import fixed_point
+from infogeo.numerics.compiling import lightly_compiled
 from infogeo.numerics.fixed_point import Search
 from infogeo.numerics.precision import Precision
 from infogeo.numerics.status import Status
@@ -31,7 +31,7 @@ _ON_ALL_ROWS = Heats(short_steps=12, finalists=3, final_steps=300, tol=1e-4)
 _ON_A_SAMPLE = Heats(short_steps=4, finalists=2, final_steps=40, tol=2e-2)
 
 
-@eqx.filter_jit
+@lightly_compiled
 def begin_attempt(model: Model, rows: Rows, seed: Array, attempt: Array) -> Search:
     key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), attempt)
     return fixed_point.begin(model, model.initial(rows, key, attempt))

@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +12,7 @@ from infogeo.fitting.sources import Source
 from infogeo.fitting.table import Table
 from infogeo.models.model import Model, Size
 from infogeo.models.rows import Block, Rows
+from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.precision import Precision, is_traced
 
 _GAP_LIMITS = (0, 1, 2, 4, 8, 16, 32)  # few enough that the number of missing cells seldom recompiles
@@ -76,7 +76,7 @@ def count_faults(model: Model, block: Block) -> Array:
     return sum(jnp.atleast_2d(cells).sum(0, dtype=block.x.dtype) for cells in _faults(model, block).values())  # type: ignore
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _survey(model: Model, rows: Rows) -> Survey:
     def on_block(block: Block) -> Survey:
         weights, dtype = block.weights, block.weights.dtype
@@ -92,7 +92,7 @@ def _survey(model: Model, rows: Rows) -> Survey:
     return rows.total(on_block)
 
 
-@eqx.filter_jit
+@briefly_compiled
 def _packed_faults(model: Model, rows: Rows) -> dict[str, Array]:
     return _faults(model, rows.flat())
 

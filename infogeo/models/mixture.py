@@ -155,16 +155,23 @@ class Mixture(Model):
     def statistics(self, params: MixtureParams, block: Block) -> PyTree:
         return self._sweep(params, lambda on_block: on_block(block)).statistics
 
-    def scorer(self, params: MixtureParams, use: Callable[[Callable[[Block], Any]], Any], posterior: bool) -> Any:
+    def scorer(self, params: MixtureParams, use: Callable[[Callable[[Block], Any]], Any], wanted: str) -> Any:
         def score(form: Form, block: Block) -> Any:
             joint = form.log_prob(block) + params.log_weights[:, None]
             log_prob, masses, divisor = _responsibilities(joint, block.labels)
-            return log_prob, masses * (1 / divisor) if posterior else None
+            if wanted == "log_prob":
+                return log_prob
+            if wanted == "posterior":
+                return masses * (1 / divisor)
+            # Anything else is a mean given the row, so it is averaged over the components.
+            each = self.parts.gather(lambda model, one: getattr(model, wanted)(one, block), params.stack)
+            mean = jnp.einsum("kr,k...r->...r", masses / divisor, each)
+            return jnp.where(jnp.isnan(block.x), mean, block.x) if wanted == "impute" else mean
 
         return self.parts.with_form(params.stack, lambda form: use(lambda block: score(form, block)))
 
     def log_prob(self, params: MixtureParams, block: Block) -> Array:
-        return self.scorer(params, lambda score: score(block), False)[0]
+        return self.scorer(params, lambda score: score(block), "log_prob")
 
     def update(self, params: MixtureParams, summary: Summary, prior: MixturePrior | None) -> Step:
         counts, statistics = summary.statistics

@@ -230,11 +230,13 @@ class Model(Module):
     def free_parameters(self, params: PyTree) -> int:
         return ravel_pytree(self.difference(params, params))[0].size
 
-    def scorer(self, params: PyTree, use: Callable[[Callable[[Block], Any]], Any], posterior: bool) -> Any:
-        """`use(score)`, where `score(block)` gives `log_prob`, or with `posterior` that too."""
-        return use(
-            lambda block: (self.log_prob(params, block), self.posterior(params, block) if posterior else None)
-        )
+    def scorer(self, params: PyTree, use: Callable[[Callable[[Block], Any]], Any], wanted: str) -> Any:
+        """`use(score)`, where `score(block)` is the method named `wanted`. Override it to prepare only once."""
+        return use(lambda block: getattr(self, wanted)(params, block))
+
+    def impute(self, params: PyTree, block: Block) -> Array:
+        """`block.x` with each missing cell replaced by its mean given the row's other cells."""
+        raise ValueError(f"{type(self).__name__} cannot impute missing cells.")
 
     def posterior(self, params: PyTree, block: Block) -> PyTree:
         """What the rows say of their latent variables, with the rows on the last axis."""

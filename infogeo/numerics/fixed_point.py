@@ -19,7 +19,7 @@ _MEMORY = 8
 _LOCAL = 0.25  # the length below which a step says something about the curvature at the next point
 _HALVINGS = 30
 _DENSE_SOLVE = 200  # parameters up to which an implicit derivative forms its Jacobian
-TRACE_LENGTH = 2048
+TRACE_LENGTH = 2001
 
 
 class Chart(Protocol):

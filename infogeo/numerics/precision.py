@@ -14,13 +14,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import Tracer
-from jax.extend.core import find_top_trace
 from jaxtyping import PyTree
 
-
-def is_tracing() -> bool:
-    """Whether a caller's `jit`, `vmap` or `grad` is in progress, so that nothing may raise on values."""
-    return type(find_top_trace(())).__name__ != "EvalTrace"  # JAX does not export the class
+from infogeo.numerics.compiling import compiled, is_tracing
 
 
 def is_traced(value: Any) -> bool:
@@ -108,7 +104,7 @@ class Precision:
         return jax.tree.map(lambda leaf: np.array(leaf)[()] if eqx.is_array(leaf) else leaf, tree)
 
 
-@eqx.filter_jit
+@compiled
 def _compiled(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
