@@ -5,7 +5,9 @@ from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.products import Independent, Product
 from infogeo.fitting.ending import CollapseError
 from infogeo.fitting.fit import Interrupted, fit
+from infogeo.fitting.online import Online
 from infogeo.fitting.result import Fit
+from infogeo.fitting.sharding import shard_rows
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.manifold import Manifold
 from infogeo.models.mixture import Mixture
@@ -24,9 +26,11 @@ __all__ = [
     "Manifold",
     "Mixture",
     "Model",
+    "Online",
     "Prior",
     "Product",
     "Status",
     "families",
     "fit",
+    "shard_rows",
 ]

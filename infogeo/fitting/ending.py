@@ -100,7 +100,7 @@ def report(result: Fit, explain: Any, tol: float) -> None:
         return
     if status == Status.MAX_STEPS and tol == 0:
         return
-    if is_failure(status) and (cause := explain()):
+    if is_failure(status) and (cause := getattr(result.prior, "no_mode", None) or explain()):
         raise ValueError(cause)
     message = result.model.describe(status, result.state) or _WARNINGS[status]
     if status == Status.COLLAPSED and result.prior is None:

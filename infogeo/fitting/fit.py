@@ -62,7 +62,9 @@ def _seed(key: Any) -> Any:
     return jax.random.bits(key, (2,), jnp.uint32)
 
 
-def _require_enough_rows(model: Model, survey: Survey, sample: Sample) -> None:
+def _require_enough_data(model: Model, survey: Survey, sample: Sample, names: list[str]) -> None:
+    for column in np.flatnonzero(survey.observed == 0):
+        raise ValueError(f"{names[column]} has no values: it is missing (NaN) in every row. Drop it.")
     components = getattr(model, "components", 1)
     if sample.distinct is None or not sample.whole or sample.distinct >= components:
         return
@@ -72,11 +74,11 @@ def _require_enough_rows(model: Model, survey: Survey, sample: Sample) -> None:
 
 def _first_search(problem: Problem, for_starts: Any, sample: Sample, settings: _Settings) -> Search:
     if settings.init is not None:
-        return search_from(settings.init, problem.model, sample)
+        return search_from(settings.init, problem.model, problem.accelerate, sample)
     search = best_start(
         problem._replace(prior=for_starts), sample, settings.seed, settings.starts, settings.max_steps
     )
-    return search if sample.whole else _restart(problem.model, search.point)
+    return search if sample.whole else _restart(problem.model, search.point, problem.accelerate)
 
 
 def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int) -> tuple[Fit, Sample]:
@@ -86,9 +88,10 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     survey = take_survey(model.adapted(source.layout), source, names, gaps)
     model = model.adapted(source.layout._replace(gaps=gaps if precision.traced else survey.gaps))
     sample = take_sample(model, source, survey)
-    _require_enough_rows(model, survey, sample)
+    if not precision.traced:
+        _require_enough_data(model, survey, sample, names)
     model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, names)
-    problem = Problem(model, prior, np.bool_(settings.accelerate and model.accelerates))
+    problem = Problem(model, prior, bool(settings.accelerate and model.accelerates))
 
     checkpoint = None
     if settings.checkpoint is not None:
@@ -97,7 +100,7 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
         checkpoint = Checkpoint(settings.checkpoint, identity)
     if checkpoint and checkpoint.path.exists():
         search = checkpoint.load(
-            eqx.filter_eval_shape(begin_attempt, model, sample.rows, settings.seed, np.int32(0))
+            eqx.filter_eval_shape(begin_attempt, problem, sample.rows, settings.seed, np.int32(0))
         )
     else:
         search = _first_search(problem, for_starts, sample, settings)

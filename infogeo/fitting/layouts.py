@@ -1,5 +1,6 @@
 """Rows on a device: packed into blocks on the host, or sliced where they already lie."""
 
+import dataclasses
 import functools
 import os
 from collections.abc import Callable
@@ -109,6 +110,8 @@ class SlicedRows(Rows):
     block_rows: int = eqx.field(static=True)
     mesh: Any = eqx.field(static=True, default=None)
     axis: Any = eqx.field(static=True, default=None)
+    filler: Table | None = None
+    """A row that stands in for those of weight 0."""
 
     @property
     def blocks(self) -> int:
@@ -119,11 +122,13 @@ class SlicedRows(Rows):
         labels = None if block.labels is None else block.labels[0]
         if block.weights is None:
             return block._replace(weights=jnp.ones(table.rows, self.dtype) * counts, labels=labels)
-        # A row of weight 0 may hold anything. It stays if it is tame, for the gradient in its weight.
-        weights, filler = block.weights[0], jnp.argmax(self.table.weights.reshape(-1))
-        wild = (weights == 0) & ~jnp.all(jnp.abs(block.x) < 1e12, axis=0)
-        x = jnp.where(wild, self.table.x[filler].reshape(-1, 1).astype(self.dtype), block.x)
-        return block._replace(x=x, weights=weights * counts, labels=labels)
+        # A row of weight 0 may hold anything, and 0 · log 0 is NaN, so one that counts stands in for it.
+        weights = block.weights[0]
+        if self.filler is not None:
+            stand_in = Block(*self.filler.map(lambda field: field.reshape(-1, 1).astype(self.dtype)))
+            block = jax.tree.map(lambda own, other: jnp.where(weights == 0, other, own), block, stand_in)
+            labels = None if labels is None else block.labels[0]
+        return block._replace(weights=weights * counts, labels=labels)
 
     def block(self, index: Any) -> Block:
         # The last block overlaps the one before, and the overlap gets weight 0.
@@ -136,14 +141,23 @@ class SlicedRows(Rows):
         return self._as_block(self.table, True)
 
     def labelled(self, labels: Array) -> Rows:
-        return SlicedRows(self.table._replace(labels=labels), self.dtype, self.block_rows)
+        filler = self.filler and self.filler._replace(labels=labels[0])
+        return dataclasses.replace(self, table=self.table._replace(labels=labels), filler=filler)
+
+    def heaviest_row(self) -> Table:
+        is_heaviest = jnp.arange(self.table.rows) == jnp.argmax(self.table.weights.reshape(-1))
+
+        def pick(field: Array) -> Array:  # as a sum, which needs no gather across devices
+            return jnp.where(is_heaviest[:, None], field.reshape(len(field), -1), 0).sum(0, dtype=self.dtype)
+
+        return jax.lax.stop_gradient(self.table.map(pick))
 
     def total(self, function: Callable[[Block], PyTree]) -> PyTree:
         if self.axis is None:
             return super().total(function)
 
         def on_shard(table: Table) -> PyTree:
-            return jax.lax.psum(SlicedRows(table, self.dtype, self.block_rows).total(function), self.axis)
+            return jax.lax.psum(dataclasses.replace(self, table=table, axis=None).total(function), self.axis)
 
         specs = {"in_specs": PartitionSpec(self.axis), "out_specs": PartitionSpec()}
         return jax.shard_map(on_shard, mesh=self.mesh, check_vma=False, **specs)(self.table)

@@ -27,7 +27,7 @@ _FIRST_CHUNK = 16
 class Problem(NamedTuple):
     model: Model
     prior: Any
-    accelerate: Any
+    accelerate: bool
 
 
 @lightly_compiled

@@ -86,9 +86,9 @@ def prepare(
 
 
 @briefly_compiled
-def _place(model: Model, named: dict[str, Array], rows: Rows) -> Search:
+def _place(model: Model, accelerate: bool, named: dict[str, Array], rows: Rows) -> Search:
     like = model.template(rows, _key())
-    return fixed_point.begin(model, model.placed(model.named(like) | named, like))
+    return fixed_point.begin(model, model.placed(model.named(like) | named, like), accelerate)
 
 
 @briefly_compiled
@@ -96,7 +96,7 @@ def _named_template(model: Model, rows: Rows) -> dict[str, Array]:
     return model.named(model.template(rows, _key()))
 
 
-def search_from(init: Any, model: Model, sample: Sample) -> Search:
+def search_from(init: Any, model: Model, accelerate: bool, sample: Sample) -> Search:
     """A search from a user's dict of parameters, or `Fit`. Those left out come from a fit of all the rows."""
     named = init if isinstance(init, dict) else getattr(init, "params", None)
     if not isinstance(named, dict):
@@ -108,7 +108,7 @@ def search_from(init: Any, model: Model, sample: Sample) -> Search:
     named = {
         name: (jnp if precision.traced else np).asarray(value, precision.dtype) for name, value in named.items()
     }
-    search = _place(model, named, sample.rows)
+    search = _place(model, accelerate, named, sample.rows)
     if has_nan(search.point):
         raise ValueError(
             "init is outside the model's domain: a weight, variance or other parameter is out of range."

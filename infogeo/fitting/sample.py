@@ -1,6 +1,6 @@
 """The sample of rows on which starts are compared. Small data are their own sample."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +10,7 @@ from infogeo.fitting.layouts import SlicedRows, pack
 from infogeo.fitting.sources import SMALL_ROWS, DeviceSource, Source
 from infogeo.fitting.survey import Survey
 from infogeo.fitting.table import Table
+from infogeo.fitting.threads import from_every_process
 from infogeo.models.model import Model, Size
 from infogeo.models.rows import Rows
 
@@ -35,12 +36,6 @@ def _positions(count: int) -> np.ndarray:
     return (np.arange(count) + (np.arange(1, count + 1) ** 2 * _GOLDEN) % 1) / count
 
 
-def _everywhere(local: Any) -> Any:
-    from jax.experimental.multihost_utils import process_allgather
-
-    return process_allgather(local)
-
-
 def _draw(source: Source, survey: Survey, count: int | None) -> Table:
     """`count` rows drawn by weight, or all that have weight. The draw does not depend on how rows are split."""
 
@@ -51,7 +46,7 @@ def _draw(source: Source, survey: Survey, count: int | None) -> Table:
     passed = 0.0
     if shared:
         own = sum(table.rows if table.weights is None else weights_of(table).sum() for _, table in source.tables())  # type: ignore
-        passed = float(_everywhere(np.asarray(own, source.precision.dtype))[: jax.process_index()].sum())
+        passed = float(from_every_process(np.asarray(own, source.precision.dtype))[: jax.process_index()].sum())
     targets, parts = _positions(count or 1) * float(survey.weight), []
     for _, table in source.tables():
         weights = weights_of(table)
@@ -71,7 +66,7 @@ def _draw(source: Source, survey: Survey, count: int | None) -> Table:
         return drawn
     room = count or int(survey.rows)
     padded = drawn.map(lambda field: np.pad(field, [(0, room - len(field))] + [(0, 0)] * (field.ndim - 1)))
-    drawn = _everywhere(padded).map(lambda field: field.reshape(-1, *field.shape[2:]))
+    drawn = from_every_process(padded).map(lambda field: field.reshape(-1, *field.shape[2:]))
     return drawn.map(lambda field: field[drawn.weights.reshape(-1) > 0])
 
 

@@ -88,5 +88,7 @@ def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: l
         for leaf in jax.tree.leaves(found):
             if np.isnan(leaf.min(initial=0)):
                 row = np.argwhere(np.isnan(leaf))[0, 0]
-                raise ValueError(f"Row {row} has no {wanted}: it is so far out that its density overflows to 0.")
+                cause = "it is so far out that its density overflows"
+                cause += ", or a missing cell's family has no known mean" if wanted == "impute" else ""
+                raise ValueError(f"Cannot compute `{wanted}` for row {row}: {cause}.")
         return found if precision.to_numpy else jax.tree.map(jnp.asarray, found)

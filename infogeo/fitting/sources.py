@@ -16,6 +16,7 @@ from infogeo.fitting.table import Table, as_table, is_chunked, read_chunks
 from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
+from infogeo.numerics.compiling import compiled
 from infogeo.numerics.precision import Precision
 
 SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
@@ -141,6 +142,13 @@ class HostSource(Source):
         return structure.unflatten([np.asarray(total, self.precision.dtype) for total in sums])
 
 
+def _with_filler(rows: SlicedRows) -> SlicedRows:
+    return rows if rows.table.weights is None else dataclasses.replace(rows, filler=_heaviest_row(rows))
+
+
+_heaviest_row = compiled(SlicedRows.heaviest_row)
+
+
 def _device_rows(table: Table, precision: Precision, width: int) -> SlicedRows:
     block_rows = default_device().rows_per_block(width, precision.dtype)
     sharding = None if precision.traced else table.x.sharding
@@ -191,7 +199,7 @@ def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = No
         if not in_memory:
             raise TypeError("Under jit, vmap or grad the data must be arrays in memory.")
         with precision.scope():
-            return DeviceSource(table.layout, precision, _device_rows(table, precision, width))
+            return DeviceSource(table.layout, precision, _with_filler(_device_rows(table, precision, width)))
     if in_memory:
         table = table.map(np.asarray)
     return HostSource(table.layout, precision, chunks, in_memory, width)

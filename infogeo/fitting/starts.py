@@ -10,7 +10,6 @@ from jax import Array
 from infogeo.fitting.loop import Problem, Run, stop_gradient
 from infogeo.fitting.sample import Sample
 from infogeo.fitting.threads import in_threads
-from infogeo.models.model import Model
 from infogeo.models.rows import Rows
 from infogeo.numerics import fixed_point
 from infogeo.numerics.compiling import lightly_compiled
@@ -32,9 +31,13 @@ _ON_A_SAMPLE = Heats(short_steps=4, finalists=2, final_steps=40, tol=2e-2)
 
 
 @lightly_compiled
-def begin_attempt(model: Model, rows: Rows, seed: Array, attempt: Array) -> Search:
+def begin_attempt(problem: Problem, rows: Rows, seed: Array, attempt: Array) -> Search:
     key = jax.random.fold_in(jax.random.wrap_key_data(seed, impl="threefry2x32"), attempt)
-    return fixed_point.begin(model, model.initial(rows, key, attempt))
+    model, prior, accelerate = problem
+    start = model.initial(rows, key, attempt)
+    return fixed_point.begin(
+        model, start if rows.block(0).labels is not None else model.aligned(start, prior), accelerate
+    )
 
 
 def _tier(search: Search) -> Any:
@@ -82,9 +85,9 @@ class _Traced:
 def best_start(problem: Problem, sample: Sample, seed: Any, starts: int, max_steps: int) -> Search:
     """The search, on the sample, that the fit should go on from."""
     precision = sample.source.precision
-    model, rows = stop_gradient((problem.model, sample.rows)) if precision.traced else (problem.model, sample.rows)
-    if starts == 1 and (sample.whole or model.starts == 1):
-        return begin_attempt(model, rows, seed, np.int32(0))  # type: ignore
+    problem, rows = stop_gradient((problem, sample.rows)) if precision.traced else (problem, sample.rows)
+    if starts == 1 and (sample.whole or problem.model.starts == 1):
+        return begin_attempt(problem, rows, seed, np.int32(0))  # type: ignore
     flow, heats = (
         _Traced() if precision.traced else _Eager(precision),
         _ON_ALL_ROWS if sample.whole else _ON_A_SAMPLE,
@@ -96,7 +99,7 @@ def best_start(problem: Problem, sample: Sample, seed: Any, starts: int, max_ste
         )
 
     at_place = flow.ranked(
-        flow.map(lambda attempt: run(begin_attempt(model, rows, seed, attempt), heats.short_steps), starts)
+        flow.map(lambda attempt: run(begin_attempt(problem, rows, seed, attempt), heats.short_steps), starts)
     )
 
     def run_finalist(carry: tuple[Any, Any, Search]) -> tuple[Any, Any, Search]:

@@ -130,7 +130,7 @@ def refuse_first_fault(model: Model, table: Table, start: int, precision: Precis
         )
 
 
-def take_survey(model: Model, source: Source, names: list[str], gaps: int) -> Survey:
+def take_survey(model: Model, source: Source, names: list[str], gaps: int = 0) -> Survey:
     """Survey the rows. Eagerly, raise for the first that cannot be fitted.
 
     Traced, missing cells are faults unless `gaps` announces them.
@@ -145,6 +145,4 @@ def take_survey(model: Model, source: Source, names: list[str], gaps: int) -> Su
         raise ValueError("Another process holds a row that cannot be fitted.")
     if survey.weight == 0:
         raise ValueError("The weights are all zero, which leaves no rows to fit.")
-    for column in np.flatnonzero(survey.observed == 0):
-        raise ValueError(f"{names[column]} has no values: it is missing (NaN) in every row. Drop it.")
     return survey

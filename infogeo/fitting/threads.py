@@ -1,4 +1,4 @@
-"""Run compiled calls side by side on the host's cores."""
+"""Work side by side: compiled calls on the host's cores, and small exchanges between processes."""
 
 import collections
 import functools
@@ -15,6 +15,13 @@ from infogeo.numerics.precision import Precision
 @functools.cache
 def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(default_device().workers, "infogeo")
+
+
+def from_every_process(local: Any) -> Any:
+    """Each process's arrays, stacked along a new first axis."""
+    from jax.experimental.multihost_utils import process_allgather
+
+    return process_allgather(local)
 
 
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any], precision: Precision) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
 from infogeo.geometry.pointwise import poison
 from infogeo.geometry.potential import GivenPotential
+from infogeo.models import missing
 from infogeo.models.constraints import Constraint, constraint_on
 from infogeo.models.degeneracy import explain_degenerate
 from infogeo.models.model import Form, Layout, Model, Step, Summary
@@ -69,7 +70,7 @@ class FamilyModel(Model):
     def width(self, layout: Layout) -> int:
         columns = self.family.columns
         if layout.gaps and isinstance(self.family, FullNormal):
-            return 4 * columns * columns
+            return 4 * (layout.gaps**2 + columns) + self.family.dim
         return 2 * columns if self._is_wide else self.family.dim + columns
 
     @property
@@ -83,11 +84,12 @@ class FamilyModel(Model):
         """θ·T of each row, given as `products`, with the missing cells integrated out."""
         if not self.gaps:
             return products
-        return products + self.family._log_missing(theta, z) + jnp.log(frame.scale) @ jnp.isnan(z).astype(z.dtype)
+        jacobian = jnp.log(frame.scale) @ jnp.isnan(z).astype(z.dtype)
+        return products + missing.log_missing(self.family, theta, z, self.gaps) + jacobian
 
     def _filled(self, theta: Array, weights: Array, z: Array, sums: Array) -> Array:
         """The observed `sums`, plus what the missing cells are expected to add."""
-        return sums + jax.grad(lambda t: self.family._log_missing(t, z) @ weights)(theta) if self.gaps else sums
+        return missing.expected_sums(self.family, theta, weights, z, self.gaps, sums) if self.gaps else sums
 
     def _measure(self, frame: Frame, block: Block) -> Array:
         return frame.measure(block.x) if self.family._movable.any() else block.x
@@ -274,6 +276,15 @@ class FamilyModel(Model):
     def placed(self, named: dict[str, Array], like: Placed) -> Placed:
         point = Placed.from_params(self.family, named, like.frame)
         return poison(point, self.family._contains(jax.lax.stop_gradient(point.theta)))
+
+    def implied(self, params: Placed) -> Array:
+        return params.eta
+
+    def expected_cells(self, params: Placed, block: Block) -> Array:
+        return missing.expected_cells(self.family, params.theta, params.frame, self._measure(params.frame, block))
+
+    def as_cells(self, expected: Array) -> Array:
+        return missing.as_cells(self.family, expected)
 
     def free_parameters(self, params: Placed) -> int:
         return self.family.dim

@@ -164,14 +164,26 @@ class Mixture(Model):
             if wanted == "posterior":
                 return masses * (1 / divisor)
             # Anything else is a mean given the row, so it is averaged over the components.
-            each = self.parts.gather(lambda model, one: getattr(model, wanted)(one, block), params.stack)
+            averaged = "expected_cells" if wanted == "impute" else wanted
+            each = self.parts.gather(lambda model, one: getattr(model, averaged)(one, block), params.stack)
             mean = jnp.einsum("kr,k...r->...r", masses / divisor, each)
-            return jnp.where(jnp.isnan(block.x), mean, block.x) if wanted == "impute" else mean
+            return (
+                jnp.where(jnp.isnan(block.x), self.parts.models[0].as_cells(mean), block.x)
+                if wanted == "impute"
+                else mean
+            )
 
         return self.parts.with_form(params.stack, lambda form: use(lambda block: score(form, block)))
 
     def log_prob(self, params: MixtureParams, block: Block) -> Array:
         return self.scorer(params, lambda score: score(block), "log_prob")
+
+    def implied(self, params: MixtureParams) -> PyTree:
+        def weighted(model: Model, one: PyTree, weight: Array) -> PyTree:
+            return jax.tree.map(lambda leaf: weight * leaf, model.implied(one))
+
+        weights = jnp.exp(params.log_weights)
+        return weights, self.parts.each(weighted, params.stack, self.parts.split(weights))
 
     def update(self, params: MixtureParams, summary: Summary, prior: MixturePrior | None) -> Step:
         counts, statistics = summary.statistics
@@ -292,6 +304,9 @@ class Mixture(Model):
         own = {name: value for name, value in named.items() if name != "weights"}
         weights = named["weights"] if self.weights is None else self.weights
         return MixtureParams(jnp.log(weights / weights.sum()), self.parts.placed(own, like.stack, weights))
+
+    def aligned(self, params: MixtureParams, prior: Any) -> MixtureParams:
+        return params if self.is_symmetric(prior) or not self.exchangeable else prior.aligned(self.parts, params)
 
     def is_symmetric(self, prior: MixturePrior | None) -> bool:
         return self.exchangeable and (prior is None or prior.exchangeable)

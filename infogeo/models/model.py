@@ -156,6 +156,10 @@ class Model(Module):
         """Any params in the data's units: the `like` of `bind` and `placed`, and the gaps of a partial `init`."""
         return self.initial(sample, key, jnp.int32(0))
 
+    def aligned(self, params: PyTree, prior: Any) -> PyTree:
+        """A start, relabelled to suit a prior that tells its parts apart."""
+        return params
+
     def pilot_fit(self, sample: Rows, key: Array) -> Step:
         """A rough maximum-likelihood fit of the sample, for when this model is another's pilot."""
 
@@ -236,7 +240,18 @@ class Model(Module):
 
     def impute(self, params: PyTree, block: Block) -> Array:
         """`block.x` with each missing cell replaced by its mean given the row's other cells."""
+        return jnp.where(jnp.isnan(block.x), self.as_cells(self.expected_cells(params, block)), block.x)
+
+    def expected_cells(self, params: PyTree, block: Block) -> Array:
+        """Means given each row's observed cells, which a mixture averages, and `as_cells` turns into cells."""
         raise ValueError(f"{type(self).__name__} cannot impute missing cells.")
+
+    def as_cells(self, expected: Array) -> Array:
+        return expected
+
+    def implied(self, params: PyTree) -> PyTree:
+        """The `statistics` of one observation drawn from the model itself, on average."""
+        raise ValueError(f"{type(self).__name__} cannot be fitted online. Give ig.fit a source of chunks instead.")
 
     def posterior(self, params: PyTree, block: Block) -> PyTree:
         """What the rows say of their latent variables, with the rows on the last axis."""

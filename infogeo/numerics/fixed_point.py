@@ -15,8 +15,9 @@ from jaxtyping import PyTree
 
 from infogeo.numerics.status import Status
 
-_MEMORY = 8
 _LOCAL = 0.25  # the length below which a step says something about the curvature at the next point
+_FLAT = 1e-6  # the least curvature that counts as any
+_UNKNOWN_GAIN = 1e3  # assumed until two steps show a rate
 _HALVINGS = 30
 _DENSE_SOLVE = 200  # parameters up to which an implicit derivative forms its Jacobian
 TRACE_LENGTH = 2001
@@ -42,41 +43,6 @@ class Evaluation(NamedTuple):
     """A number kept for the caller."""
 
 
-class _Memory(NamedTuple):
-    """Recent moves, and the changes of the plain step along them. Each vector is held as a pair, shape (2, n):
-    itself, and itself lowered by the metric. Inner products then need no further call to the metric."""
-
-    moves: Array
-    changes: Array
-    weights: Array
-    count: Array
-
-    def remember(self, move: Array, change: Array, useful: Array) -> "_Memory":
-        slot = self.count % _MEMORY
-        new = move, change, 1 / _inner(move, change)
-        kept = (
-            old.at[slot].set(jnp.where(useful, item, old[slot])) for old, item in zip(self[:3], new, strict=True)
-        )
-        return _Memory(*kept, self.count + useful)  # pyright: ignore[reportCallIssue]
-
-    def leap(self, step: Array) -> Array:
-        """The quasi-Newton estimate of the way to the fixed point, by the two-loop recursion."""
-
-        def undo(vector: Array, slot: Array) -> tuple[Array, Array]:
-            share = self.weights[slot] * _inner(self.moves[slot], vector)
-            return vector - share * self.changes[slot], share
-
-        def redo(vector: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
-            slot, share = item
-            return vector + (share - self.weights[slot] * _inner(self.changes[slot], vector)) * self.moves[
-                slot
-            ], None
-
-        slots = (self.count + jnp.arange(_MEMORY, dtype=jnp.int32)) % _MEMORY
-        vector, shares = jax.lax.scan(undo, step, slots, reverse=True)
-        return jax.lax.scan(redo, vector, (slots, shares))[0]
-
-
 class Search(NamedTuple):
     """The state of a search."""
 
@@ -95,10 +61,15 @@ class Search(NamedTuple):
     trace: Array
     """The objective of the accepted point after each step. The last entry is always the latest."""
     step: Array
+    """The plain step from `point`."""
     move: Array
+    """From `point` to `trial`."""
+    moved: Array
     fraction: Array
     """The share of the plain step that leads to `trial`, or 0 for a leap."""
-    memory: _Memory
+    memory: Array
+    """Recent moves, and the changes of the plain step along them: shape (2, slots, n)."""
+    remembered: Array
     radius: Array
     gain: Array
     """How many times its own length a plain step may leave to go."""
@@ -113,14 +84,6 @@ class Search(NamedTuple):
         return jnp.where(self.failure == 0, ending, self.failure).astype(jnp.int32)
 
 
-def _inner(a: Array, b: Array) -> Array:
-    return jnp.sum(a[0] * b[1])
-
-
-def _length(a: Array) -> Array:
-    return jnp.sqrt(jnp.abs(_inner(a, a)))
-
-
 def select(condition: Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(b.dtype), chosen, other)
 
@@ -130,10 +93,12 @@ def is_failure(status: Any) -> Any:
     return (status >= Status.INFEASIBLE) & (status <= Status.COLLAPSED)
 
 
-def begin(chart: Chart, start: PyTree) -> Search:
+def begin(chart: Chart, start: PyTree, accelerate: bool = True) -> Search:
+    """A search whose first evaluation is to be at `start`."""
     flat = jax.eval_shape(lambda: ravel_pytree(chart.difference(start, start))[0])
-    zero, none, pair = jnp.zeros((), flat.dtype), jnp.int32(0), jnp.zeros((2, flat.size), flat.dtype)
-    pairs = jnp.zeros((_MEMORY, *pair.shape), flat.dtype)
+    zero, none, nothing = jnp.zeros((), flat.dtype), jnp.int32(0), jnp.zeros(flat.size, flat.dtype)
+    # Each slot costs two products with the metric per step.
+    slots = 1 if not accelerate else 16 if flat.size <= 512 else 8 if flat.size <= 2048 else 4
     start = jax.tree.map(lambda leaf: jnp.asarray(leaf, jnp.result_type(leaf)), start)
     return Search(
         point=start,
@@ -143,70 +108,104 @@ def begin(chart: Chart, start: PyTree) -> Search:
         distance=zero + jnp.inf,
         failure=none,
         trace=jnp.full(TRACE_LENGTH, jnp.nan, flat.dtype),
-        step=pair,
-        move=pair,
+        step=nothing,
+        move=nothing,
+        moved=zero + jnp.inf,
         fraction=zero + 1,
-        memory=_Memory(pairs, pairs, jnp.zeros(_MEMORY, flat.dtype), none),
+        memory=jnp.zeros((2, slots, flat.size), flat.dtype),
+        remembered=none,
         radius=zero + _LOCAL / 4,
-        gain=zero,
+        gain=zero + 1,
         shortest=zero + jnp.inf,
         idle=none,
     )
 
 
+def _quasi_newton(gram: Array, step: Array, newest: Array) -> Array:
+    """The estimated way to the fixed point, by the two-loop recursion.
+
+    Vectors are coefficients over the remembered moves, their changes and two more, whose inner products are `gram`.
+    """
+    slots = len(gram) // 2 - 1
+    basis, curvatures = jnp.eye(len(gram), dtype=gram.dtype), jnp.diagonal(gram, slots)[:slots]
+    weights = jnp.where(curvatures > _FLAT * jnp.diagonal(gram)[:slots], 1 / curvatures, 0)
+
+    def undo(vector: Array, slot: Array) -> tuple[Array, Array]:
+        share = weights[slot] * (gram[slot] @ vector)
+        return vector - share * basis[slots + slot], share
+
+    def redo(vector: Array, item: tuple[Array, Array]) -> tuple[Array, None]:
+        slot, share = item
+        return vector + (share - weights[slot] * (gram[slots + slot] @ vector)) * basis[slot], None
+
+    order = (newest + 1 + jnp.arange(slots, dtype=jnp.int32)) % slots
+    vector, shares = jax.lax.scan(undo, step, order, reverse=True)
+    return jax.lax.scan(redo, vector, (order, shares))[0]
+
+
 def advance(chart: Chart, old: Search, found: Evaluation, accelerate: Any) -> Search:
     """Accept or reject `old.trial`, given its evaluation, and choose the next one."""
-    tangent = chart.difference(old.trial, found.image)
-    flat, unravel = ravel_pytree(tangent)
-    step = jnp.stack([flat, ravel_pytree(chart.lower(old.trial, tangent))[0]])
-    eps, first, leapt = jnp.finfo(flat.dtype).eps, old.steps < 0, old.fraction == 0
+    step, unravel = ravel_pytree(chart.difference(old.trial, found.image))
+    eps, first, leapt = jnp.finfo(step.dtype).eps, old.steps < 0, old.fraction == 0
+    rise = found.objective - old.found.objective
     usable = jnp.isfinite(step).all() & ~is_failure(found.verdict)
+    informative = usable & jnp.isfinite(rise) & (old.moved < _LOCAL)
+
+    # All inner products are taken anew in one metric. Mixing metrics swamps the small curvatures that matter.
+    slots = old.memory.shape[1]
+    slot = (old.remembered - 1 + informative) % slots
+    memory = old.memory.at[:, slot].set(
+        jnp.where(informative, jnp.stack([old.move, old.step - step]), old.memory[:, slot])
+    )
+    vectors = jnp.concatenate([memory.reshape(2 * slots, -1), jnp.stack([old.step, jnp.where(usable, step, 0)])])
+    base = select(usable & jnp.isfinite(rise) | first, old.trial, old.point)
+    gram = vectors @ jax.vmap(lambda vector: ravel_pytree(chart.lower(base, unravel(vector)))[0])(vectors).T
 
     # Where the objective's own rounding hides the change, the slopes at both ends tell its sign.
     noise = chart.rounding(old.point)
-    rise = found.objective - old.found.objective
     hidden = rise > -16 * (noise + eps * jnp.abs(old.found.objective))
-    uphill = (rise > 0) | (hidden & (~leapt | (_inner(old.move, old.step + step) > 0)))
+    uphill = (rise > 0) | (hidden & (~leapt | (gram[slot, -2] + gram[slot, -1] > 0)))
     accepted = first | (uphill & (usable | ~leapt))
-
-    moved, change = _length(old.move), old.step - step
-    informative = ~first & usable & jnp.isfinite(rise) & (moved < _LOCAL)
-    curved = _inner(old.move, change) > 1e-6 * moved**2
-    memory = old.memory.remember(old.move, change, informative & curved & (moved > 0))
-    secant = jnp.where(informative & curved, moved / _length(change), 1e3)
-    gain = jnp.where(first | ~informative, jnp.maximum(old.gain, 1), jnp.maximum(0.7 * old.gain, secant))
-
     point, kept, step = select(accepted, (old.trial, found, step), (old.point, old.found, old.step))
-    length = _length(step)
-    # Without curvature the objective is still opening up along the last move, as it does beside a saddle.
-    leap = memory.leap(step) + jnp.where(accepted & informative & ~curved, 2, 0) * jnp.nan_to_num(old.move)
-    reach = _length(leap)
-    radius = jnp.where(accepted, jnp.clip(3 * moved, old.radius, _LOCAL * 0.9), moved / 4)
-    radius = jnp.where(leapt, radius, jnp.maximum(old.radius, jnp.minimum(2 * length, _LOCAL / 4)))
-    leaps = accelerate & (length < radius) & (reach > 0) & (_inner(leap, step) > 0) & (accepted | leapt)
-    leaps &= (memory.count > 0) | informative
-    fraction = jnp.where(leaps, 0, jnp.where(accepted | leapt, 1, old.fraction / 2))
-    move = jnp.where(leaps, jnp.minimum(1, radius / reach) * leap, fraction * step)
-    trial = select(fraction == 1, kept.image, chart.displace(point, unravel(move[0])))
 
+    positions = jnp.arange(len(gram))
+    plain = (positions == len(gram) - 2 + accepted).astype(step.dtype)
+    curved = gram[slot, slots + slot] > _FLAT * gram[slot, slot]
+    # Without curvature the objective is still opening up along the last move, as it does beside a saddle.
+    leap = _quasi_newton(gram, plain, slot) + 2 * (accepted & informative & ~curved) * (positions == slot)
+    length, reach = jnp.sqrt(jnp.abs(plain @ gram @ plain)), jnp.sqrt(jnp.abs(leap @ gram @ leap))
+    radius = jnp.where(accepted, jnp.clip(3 * old.moved, old.radius, 0.9 * _LOCAL), old.moved / 4)
+    radius = jnp.where(leapt, radius, jnp.maximum(old.radius, jnp.minimum(2 * length, _LOCAL / 4)))
+    leaps = accelerate & (slots > 1) & (length < radius) & (leap @ gram @ plain > 0) & (accepted | leapt)
+    leaps &= old.remembered + informative > 0
+    fraction = jnp.where(leaps, 0, jnp.where(accepted | leapt, 1, old.fraction / 2))
+    move = jnp.where(leaps, (jnp.minimum(1, radius / reach) * leap) @ vectors, fraction * step)
+
+    secant = jnp.where(curved, jnp.sqrt(gram[slot, slot] / gram[slots + slot, slots + slot]), _UNKNOWN_GAIN)
+    gain = jnp.where(informative, jnp.fmax(0.7 * old.gain, secant), old.gain)
+    distance = jnp.fmax(reach, length * jnp.where(old.moved < _LOCAL, gain, _UNKNOWN_GAIN))
+    distance = jnp.where(jnp.isnan(distance), jnp.inf, distance)
+    # Beside a boundary the metric vanishes, so a step away from it is long only as seen from its far end.
+    back = chart.difference(kept.image, point)
+    far = jnp.sqrt(jnp.abs(ravel_pytree(back)[0] @ ravel_pytree(chart.lower(kept.image, back))[0]))
     idle = jnp.where(length < 0.9 * old.shortest, 0, old.idle + 1)
     at_rounding = ((idle >= 5) & (length < 4 * noise)) | ((idle >= 30) & (length < 100 * noise))
-    # One step shows no rate, so it must be far shorter to count.
-    distance = jnp.fmax(reach, length * jnp.where(first | (moved >= _LOCAL), 1e3, gain))
     broke = jnp.where(is_failure(found.verdict), found.verdict, Status.INFEASIBLE)
     stalled = jnp.where(~leaps & (fraction < 0.5**_HALVINGS), Status.STALLED, 0)
     new = Search(
         point=point,
         found=kept,
-        trial=trial,
+        trial=select(fraction == 1, kept.image, chart.displace(point, unravel(move))),
         steps=old.steps + 1,
-        distance=jnp.where(at_rounding, 0, distance),
+        distance=jnp.where(far > 2 * length + noise, jnp.fmax(far, distance), jnp.where(at_rounding, 0, distance)),
         failure=jnp.where(accepted & ~usable, broke, stalled),
         trace=old.trace.at[jnp.minimum(old.steps + 1, TRACE_LENGTH - 1)].set(kept.objective),
         step=step,
         move=move,
+        moved=jnp.where(leaps, jnp.minimum(reach, radius), fraction * length),
         fraction=fraction,
         memory=memory,
+        remembered=old.remembered + informative,
         radius=radius,
         gain=gain,
         shortest=jnp.where(idle == 0, length, old.shortest),
