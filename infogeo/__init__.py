@@ -10,13 +10,17 @@ from infogeo.fitting.result import Fit
 from infogeo.fitting.sharding import shard_rows
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.manifold import Manifold
+from infogeo.models.columns import Columns
 from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model
-from infogeo.numerics.status import FitWarning, Status
+from infogeo.models.regression import Regression
+from infogeo.numerics.status import DegenerateError, FitWarning, Status
 from infogeo.priors.prior import Prior
 
 __all__ = [
     "CollapseError",
+    "Columns",
+    "DegenerateError",
     "DuallyFlat",
     "ExponentialFamily",
     "Fit",
@@ -29,6 +33,7 @@ __all__ = [
     "Online",
     "Prior",
     "Product",
+    "Regression",
     "Status",
     "families",
     "fit",

@@ -17,20 +17,20 @@ from infogeo.geometry.pointwise import poison
 from infogeo.models.rows import Rows
 from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.fixed_point import Search, attach_gradient, is_failure
-from infogeo.numerics.status import FitWarning, Status
+from infogeo.numerics.status import DegenerateError, FitWarning, Status
 
 _IMPRECISE = 2e-3  # the rounding error of a row's log-density beyond which a fit is not trusted
 
 _WARNINGS = {
     Status.BOUNDARY: "The maximum does not exist: the likelihood is highest on the boundary of the model, where a "
-    "parameter is infinite, as with counts that are all 0, or separation in a regression. A prior gives a finite fit.",
+    "parameter is infinite, as with counts that are all 0. A prior gives a finite fit.",
     Status.MAX_STEPS: "The fit has not converged within max_steps. Raise it, or go on with init=result.",
     Status.INFEASIBLE: "The fit failed: the objective or its step is not finite at the start.",
     Status.UNBOUNDED: "The maximum does not exist: the objective is unbounded, as when all the values are equal.",
     Status.COLLAPSED: "In every start a component collapsed onto tied values or too few rows, where the likelihood "
     'is unbounded. Use prior="auto", or fewer components.',
-    Status.AT_RESOLUTION: "A component sits on tied values. Its width is the prior's floor at the resolution of the "
-    "data, not an estimate.",
+    Status.AT_RESOLUTION: "A component sits on tied values. Its width is the prior's floor at the resolution "
+    "of the data, not an estimate.",
     Status.EMPTY: "A component is empty: it explains no rows, and keeps the parameters that it last had.",
     Status.STALLED: "The fit has not converged: no step improves the objective, yet the point is not stationary.",
     Status.IMPRECISE: "Precision is lost: the values vary so little against their size that rounding swamps the "
@@ -101,7 +101,7 @@ def report(result: Fit, explain: Any, tol: float) -> None:
     if status == Status.MAX_STEPS and tol == 0:
         return
     if is_failure(status) and (cause := getattr(result.prior, "no_mode", None) or explain()):
-        raise ValueError(cause)
+        raise DegenerateError(cause)
     message = result.model.describe(status, result.state) or _WARNINGS[status]
     if status == Status.COLLAPSED and result.prior is None:
         error = CollapseError(message)

@@ -114,7 +114,9 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
             checkpoint.save_if_due(search)
 
     def result(search: Search) -> Fit:
-        return dataclasses.replace(assemble(problem, source, search, survey, tol, tidy), schema=schema)
+        return dataclasses.replace(
+            assemble(problem, source, search, survey, tol, tidy), schema=schema, layout=source.layout
+        )
 
     with contextlib.closing(progress):
         try:
@@ -191,7 +193,8 @@ def fit(
         with source.precision.scope():
             result, sample = _fit(model, source, settings, schema, 0)
             block = host_block(sample.rows) if fixed_point.is_failure(result.status) else None
-        return result, lambda: block and result.prior is None and result.model.explain_failure(block, names)
+        is_unguarded = result.prior is None or result.model.revisits(result.prior)
+        return result, lambda: block and is_unguarded and result.model.explain_failure(block, names)
 
     may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
     result, explain = attempt(source)

@@ -19,6 +19,7 @@ from infogeo.models.rows import Block, Rows
 from infogeo.numerics import fixed_point
 from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.fixed_point import Search, is_failure
+from infogeo.numerics.status import DegenerateError
 
 
 def _key() -> Array:
@@ -74,7 +75,9 @@ def prepare(
         and any(is_failure(np.asarray(s.status)) for s in steps)
     ):
         cause = model.explain_failure(host_block(sample.rows), names)
-        raise ValueError(cause or "Even one component has no maximum-likelihood fit to these data. Give a prior.")
+        raise DegenerateError(
+            cause or "Even one component has no maximum-likelihood fit to these data. Give a prior."
+        )
     sizes = [Size(*source.precision.cast(tuple(size))), sample.size]
     model, (default, for_starts) = _guided(model, tuple(step.params for step in steps), sample.rows, sizes)
     if is_auto:

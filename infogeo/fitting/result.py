@@ -15,7 +15,8 @@ from infogeo.fitting.frames import Schema
 from infogeo.fitting.scoring import score_rows
 from infogeo.fitting.sources import Source
 from infogeo.fitting.table import as_table
-from infogeo.models.model import Model
+from infogeo.fitting.tabulate import tabulate
+from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import evaluate, is_traced
@@ -49,6 +50,8 @@ class Fit(Module):
     """The prior as the model holds it, or None."""
     free_parameters: int = eqx.field(static=True)
     schema: Schema = eqx.field(static=True, default=Schema())
+    layout: Layout | None = eqx.field(static=True, default=None)
+    """Of the data that were fitted."""
     source: Source | None = eqx.field(static=True, default=None, repr=False)
     """The rows of an eager fit, for whatever takes another pass. Saving and pickling leave them out."""
     traced_rows: Rows | None = eqx.field(default=None, repr=False)
@@ -60,6 +63,10 @@ class Fit(Module):
     def save(self, path: Any) -> None:
         """Write the fit to one file, atomically. `ig.load` reads it."""
         saving.save(self, path)
+
+    def table(self, values: dict[str, Any] | None = None) -> Any:
+        """The parameters, or `values` keyed like them (standard errors), as a labelled DataFrame."""
+        return tabulate(self.model, self.params if values is None else values, self.schema)
 
     def _score(self, wanted: str, x: Any, **extras: Any) -> Any:
         x, extras = self.schema.encode(x, extras)
@@ -76,7 +83,8 @@ class Fit(Module):
 
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
         """Draws from the fitted distribution."""
-        return evaluate(_draws, (self.model, (shape,) if isinstance(shape, int) else tuple(shape)), key, self.state)
+        shape = (shape,) if isinstance(shape, int) else tuple(shape)
+        return self.schema.decode(evaluate(_draws, (self.model, shape), key, self.state))
 
     @property
     def bic(self) -> Any:

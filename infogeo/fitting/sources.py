@@ -12,7 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from infogeo.fitting.layouts import SlicedRows, default_device, pack
-from infogeo.fitting.table import Table, as_table, is_chunked, read_chunks
+from infogeo.fitting.table import Table, as_table, is_chunked, rereadable
 from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
@@ -79,6 +79,10 @@ class HostSource(Source):
     chunks: Callable[[], Iterator[Table]]
     in_memory: bool
     width: int
+    first: Table
+    """The first chunk, or its first row if it is not in memory."""
+    rows: int | None = None
+    """How many the first pass found."""
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         start = 0
@@ -86,14 +90,19 @@ class HostSource(Source):
             for first, last in self._cuts(chunk):
                 yield start + first, chunk.read(first, last)
             start += chunk.rows
+        if self.rows not in (None, start) or not start:
+            raise ValueError(
+                f"The source must give the same rows on every pass, but gave {self.rows} and then {start}."
+            )
+        self.rows = start
 
     @functools.cached_property
     def _piece_shape(self) -> tuple[int, int]:
         """The rows in a block, and the blocks in a piece."""
-        device, first, dtype = default_device(), next(self.chunks()), self.precision.dtype
+        device, first, dtype = default_device(), self.first, self.precision.dtype
         block_rows = device.rows_per_block(self.width, dtype)
         capacity = max(1, device.piece_bytes // (block_rows * first.columns * dtype.itemsize))
-        if device.compiled_steps:  # device memory is not free for being unused
+        if device.compiled_steps and self.in_memory:  # device memory is not free for being unused
             capacity = min(capacity, 2 ** int(np.ceil(np.log2(max(1, first.rows / block_rows)))))
         is_small = self.in_memory and first.rows <= SMALL_ROWS
         return (
@@ -137,8 +146,7 @@ class HostSource(Source):
             leaves, structure = jax.tree.flatten(part)
             leaves = [np.asarray(leaf, np.float64) for leaf in leaves]
             sums = leaves if sums is None else [total + leaf for total, leaf in zip(sums, leaves, strict=True)]
-        if sums is None or structure is None:
-            raise ValueError("The source of chunks gave no rows. It must give the same rows on every pass.")
+        assert sums is not None and structure is not None
         return structure.unflatten([np.asarray(total, self.precision.dtype) for total in sums])
 
 
@@ -182,7 +190,7 @@ def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = No
             raise ValueError(
                 f'With a source of chunks, give {given[0]} in each chunk: {{"data": …, "{given[0]}": …}}.'
             )
-        chunks, in_memory = (lambda: (chunk for chunk in read_chunks(data) if chunk.rows)), False
+        chunks, in_memory = rereadable(data), False
         table = next(chunks(), Table(np.empty(0))).read(0, 1)
     else:
         table = as_table(data, **extras)
@@ -202,7 +210,7 @@ def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = No
             return DeviceSource(table.layout, precision, _with_filler(_device_rows(table, precision, width)))
     if in_memory:
         table = table.map(np.asarray)
-    return HostSource(table.layout, precision, chunks, in_memory, width)
+    return HostSource(table.layout, precision, chunks, in_memory, width, table)
 
 
 def is_on_host(array: Any) -> bool:

@@ -98,12 +98,18 @@ def is_chunked(model: Model, data: Any) -> bool:
     return callable(data) or isinstance(data, Iterable)
 
 
-def read_chunks(source: Any) -> Iterator[Table]:
-    """One pass over a source whose chunks are arrays, or dicts of `fit`'s arguments `data`, `weights`, …."""
-    layout = None
-    for index, chunk in enumerate(source if isinstance(source, Iterable) else source()):
-        table = as_table(**chunk) if isinstance(chunk, dict) else as_table(chunk)
-        layout = layout or table.layout
-        if table.layout != layout:
-            raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {layout}.")
-        yield table
+def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
+    """Passes over a source whose chunks are arrays, or dicts of `fit`'s arguments `data`, `weights`, …."""
+    first: dict[str, Any] = {}
+
+    def one_pass() -> Iterator[Table]:
+        chunks = source() if callable(source) else source
+        tables = (as_table(**chunk) if isinstance(chunk, dict) else as_table(chunk) for chunk in chunks)
+        for index, table in enumerate(table for table in tables if table.rows):
+            if table.layout != first.setdefault("layout", table.layout):
+                raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {first['layout']}.")
+            if index == 0 and (row := table.read(0, 1).x.tobytes()) != first.setdefault("row", row):
+                raise ValueError("The source must give the same rows on every pass, but its first row changed.")
+            yield table
+
+    return one_pass

@@ -3,6 +3,7 @@
 from typing import Any
 
 from infogeo.families.exponential import ExponentialFamily
+from infogeo.models.columns import Columns
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Model
 
@@ -12,4 +13,6 @@ def as_model(model: Any) -> Model:
         return model
     if isinstance(model, ExponentialFamily):
         return FamilyModel(model)
+    if isinstance(model, dict):
+        return Columns(model)
     raise TypeError(f"Expected a family or a model, such as ig.families.Normal(), but got {model!r}.")

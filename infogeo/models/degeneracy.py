@@ -21,7 +21,7 @@ def explain_degenerate(family: ExponentialFamily, sample: Block, names: list[str
     remedy = "Drop it, or give a prior."
     for column in np.flatnonzero(np.isnan(x).all(1)):
         return f"{names[column]} has no values. Drop it."
-    if rows == 1:
+    if rows == 1 and family._movable.any():
         return f"The data have one distinct row (1 sample), so {family.name} has no maximum-likelihood fit."
     if isinstance(family, FullNormal) and rows <= columns:
         return (

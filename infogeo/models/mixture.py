@@ -134,6 +134,10 @@ class Mixture(Model):
 
     # The two steps
 
+    @property
+    def ascends(self) -> bool:
+        return all(model.ascends for model in self.parts.models)
+
     def _sweep(self, params: MixtureParams, total: Callable[..., Summary]) -> Summary:
         def with_form(form: Form) -> Summary:
             def on_block(block: Block) -> Summary:

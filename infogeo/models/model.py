@@ -94,6 +94,11 @@ class Model(Module):
     converged_on_boundary: ClassVar[bool] = False
     """Whether a best point on the boundary counts as converged."""
 
+    @property
+    def ascends(self) -> bool:
+        """Whether `update` raises the objective, so that a step which lowers it should be shortened."""
+        return True
+
     def summarise(self, params: PyTree, block: Block) -> Summary:
         weights = block.weights
         return Summary(self.log_prob(params, block) @ weights, weights.sum(), self.statistics(params, block))

@@ -72,7 +72,9 @@ def weighted_spread(values: Array, weights: Array) -> tuple[Array, Array]:
     shares = jnp.where(jnp.isnan(values), 0, weights)
     shares /= jnp.maximum(shares.sum(-1, keepdims=True), jnp.finfo(values.dtype).tiny)
     values = jnp.where(shares > 0, values, 0)
-    mean = jnp.sum(shares * values, -1)
+    # From one of the values, so that a constant line has exactly no spread.
+    anchor = jax.lax.stop_gradient(jnp.take_along_axis(values, shares.argmax(-1)[:, None], -1))
+    mean = anchor[:, 0] + jnp.sum(shares * (values - anchor), -1)
     gaps = jnp.where(shares > 0, values - mean[:, None], 0)
     # In units of the mean deviation, so that the squares neither overflow nor underflow.
     unit = jax.lax.stop_gradient(jnp.sum(shares * jnp.abs(gaps), -1))

@@ -164,6 +164,7 @@ def advance(chart: Chart, old: Search, found: Evaluation, accelerate: Any) -> Se
     # Where the objective's own rounding hides the change, the slopes at both ends tell its sign.
     noise = chart.rounding(old.point)
     hidden = rise > -16 * (noise + eps * jnp.abs(old.found.objective))
+    hidden = hidden if getattr(chart, "ascends", True) else jnp.isfinite(rise)
     uphill = (rise > 0) | (hidden & (~leapt | (gram[slot, -2] + gram[slot, -1] > 0)))
     accepted = first | (uphill & (usable | ~leapt))
     point, kept, step = select(accepted, (old.trial, found, step), (old.point, old.found, old.step))

@@ -29,5 +29,9 @@ class Status(enum.IntEnum):
     """The data cannot tell the fitted parameters from others."""
 
 
+class DegenerateError(ValueError):
+    """The data have no maximum-likelihood fit, for a cause that the message names."""
+
+
 class FitWarning(UserWarning):
     """A fit or a solver ended with something other than a regular maximum."""
