@@ -56,6 +56,8 @@ BUILT_IN = {
     "exponential": ig.families.Exponential(),
     "normal": ig.families.Normal(),
     "gamma": ig.families.Gamma(),
+    "beta": ig.families.Beta(),
+    "dirichlet3": ig.families.Dirichlet(3),
     "categorical4": ig.families.Categorical(4),
 }
 

@@ -1,7 +1,7 @@
 """Families on counts and categories."""
 
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import equinox as eqx
 import jax
@@ -11,6 +11,8 @@ from jax import Array
 
 from infogeo.families.counts import is_count, positive_count
 from infogeo.families.exponential import NamedFamily
+from infogeo.families.round_geodesics import sphere_angle, sphere_path
+from infogeo.geometry.manifold import Path, is_exactly
 from infogeo.numerics.newton import Root
 from infogeo.numerics.special import exp_excess, log_gamma, log_sum_exp, softplus, stirling_error
 from infogeo.numerics.status import Status
@@ -45,6 +47,12 @@ class Binomial(NamedFamily):
 
     def _psi(self, theta: Array) -> Array:
         return float(self.trials) * softplus(theta[0])
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        return math.sqrt(self.trials) * Categorical(2)._distance(p, q)
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Path:
+        return Categorical(2)._path(p, q, delta) if is_exactly(delta, 0.5) else super()._path(p, q, delta)
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         logs, status = log_masses(jnp.append(eta, float(self.trials) - eta) / float(self.trials), slack=256)
@@ -117,6 +125,19 @@ class Categorical(NamedFamily):
     def _log_volume(self, p: Array) -> Array:
         return self._log_probabilities(p).sum() / 2
 
+    def _metric_solve(self, p: Array, v: Array) -> Array:
+        odds = jnp.exp(-self._log_probabilities(p))
+        return v * odds[:-1] + v.sum() * odds[-1]
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        return 2 * sphere_angle(self._log_probabilities(p), self._log_probabilities(q), jnp.append(p - q, 0))
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Path:
+        if not is_exactly(delta, 0.5):
+            return super()._path(p, q, delta)
+        logits = sphere_path(self._log_probabilities(p), self._log_probabilities(q), self._distance(p, q) / 2)
+        return lambda t: logits(t)[:-1] - logits(t)[-1]
+
     def _legendre(self, eta: Array, start: Array) -> Root:
         logs, status = log_masses(jnp.append(eta, 1 - eta.sum()), slack=256)
         return Root(logs[:-1] - logs[-1], status)
@@ -161,6 +182,9 @@ class Poisson(NamedFamily):
 
     def _psi(self, theta: Array) -> Array:
         return jnp.exp(theta[0])
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        return -2 * jnp.exp(jnp.maximum(p, q)[0] / 2) * jnp.expm1(-jnp.abs(p - q)[0] / 2)
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         return log_masses(eta)

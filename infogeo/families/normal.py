@@ -15,8 +15,12 @@ from jax import Array
 from infogeo.families.counts import positive_count
 from infogeo.families.exponential import NamedFamily
 from infogeo.families.frame import Frame
+from infogeo.families.round_geodesics import hyperbolic_length, hyperbolic_point
+from infogeo.geometry.manifold import Path, is_exactly
+from infogeo.numerics.detached import detached
 from infogeo.numerics.linalg import invert
 from infogeo.numerics.newton import Root
+from infogeo.numerics.special import safe_sqrt
 from infogeo.numerics.status import Status
 
 _LOG_2PI = math.log(2 * math.pi)
@@ -81,6 +85,12 @@ class Gaussian(NamedFamily):
         spread, log_det = self._invert(self._precision(theta))
         linear = theta[: self.size]
         return (linear @ self._times(spread, linear) - log_det + self.size * _LOG_2PI) / 2
+
+    def _metric_solve(self, p: Array, v: Array) -> Array:
+        # The derivative of θ(η), through the mean and the spread, so that no second moment cancels.
+        (mean, spread), shift = self._moments(p), v[: self.size]
+        stretch = self._spread(v[self.size :] - self._cross(shift, mean) - self._cross(mean, shift))
+        return jax.jvp(self._from_moments, (mean, spread), (shift, stretch))[1]
 
     @property
     def _bounds(self) -> tuple[Any, Any]:
@@ -150,7 +160,28 @@ class Gaussian(NamedFamily):
         return {"mean": mean, self.spread_name: self._rescale(params[self.spread_name], frame.scale)}
 
 
-class DiagonalNormal(Gaussian):
+class _Hyperbolic(Gaussian):
+    """Normal families that are products of hyperbolic spaces, one for each variance."""
+
+    def _factors(self, p: Array, q: Array) -> tuple[Array, Array]:
+        """The means, shape (variances, 2, columns of each), and the precisions, shape (variances, 2)."""
+        precisions = jnp.stack([self._precision(p), self._precision(q)], -1).reshape(-1, 2)
+        linear = jnp.stack([end[: self.size].reshape(len(precisions), -1) for end in (p, q)], 1)
+        return linear / precisions[:, :, None], precisions
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        lengths = jax.vmap(hyperbolic_length)(*self._factors(p, q))
+        return safe_sqrt(2 * self.size * jnp.mean(lengths**2))
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Path:
+        def at(t: Array) -> Array:
+            means, precisions = jax.vmap(hyperbolic_point, (0, 0, None))(*self._factors(p, q), t)
+            return jnp.append(means * precisions[:, None], self._pack(precisions))
+
+        return at if is_exactly(delta, 0.5) else super()._path(p, q, delta)
+
+
+class DiagonalNormal(_Hyperbolic):
     """Independent normal columns. T = (x, x²); the parameters are `mean` and `variance`."""
 
     @property
@@ -178,7 +209,7 @@ class Normal(DiagonalNormal):
         return {name: value.reshape(()) for name, value in super()._params(theta).items()}
 
 
-class SphericalNormal(Gaussian):
+class SphericalNormal(_Hyperbolic):
     """Normal columns with one variance. T = (x, ‖x‖²); the parameters are `mean` and a scalar `variance`."""
 
     @property
@@ -267,6 +298,16 @@ class FullNormal(Gaussian):
     def _to_expectation(self, theta: Array) -> Array:
         mean, covariance = self._moments(theta)
         return jnp.concatenate([mean, covariance[self._pairs] + self._cross(mean, mean)])
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        # Affine maps preserve it, and θ keeps most digits where the narrower end is the standard normal.
+        (means, covariances), volumes = jax.vmap(self._moments)(jnp.stack([p, q])), jax.vmap(self._log_volume)
+        narrower = jnp.argmin(volumes(jnp.stack([p, q])))
+        origin = jax.lax.stop_gradient(means[narrower])
+        root = detached(lambda theta: jnp.linalg.cholesky(self._precision(theta)), jnp.stack([p, q])[narrower])
+        return super()._distance(
+            *jax.vmap(self._from_moments)((means - origin) @ root, root.T @ covariances @ root)
+        )
 
     def _log_volume(self, p: Array) -> Array:
         return (self.size * math.log(2) - (self.size + 2) * invert(self._precision(p)).log_det) / 2

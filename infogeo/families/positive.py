@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from infogeo.families.exponential import NamedFamily
+from infogeo.families.round_geodesics import log_ratio_size
 from infogeo.numerics.newton import Root
-from infogeo.numerics.special import log_gamma, log_minus_digamma
+from infogeo.numerics.special import log_gamma, log_minus_digamma, polygamma
 from infogeo.numerics.status import Status
 
 
@@ -25,6 +26,9 @@ class Exponential(NamedFamily):
 
     def _psi(self, theta: Array) -> Array:
         return -jnp.log(-theta[0])
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        return log_ratio_size(-p[0], -q[0])
 
     @property
     def _bounds(self) -> tuple[Any, Any]:
@@ -80,6 +84,22 @@ class Gamma(NamedFamily):
 
     def _psi(self, theta: Array) -> Array:
         return log_gamma(theta[0] + 1) - (theta[0] + 1) * jnp.log(-theta[1])
+
+    def _metric(self, p: Array) -> Array:
+        shape, scale = p[0] + 1, -1 / p[1]
+        return jnp.stack([polygamma(1, shape), scale, scale, shape * scale**2]).reshape(2, 2)
+
+    def _metric_product(self, p: Array, v: Array) -> Array:
+        return jnp.sum(self._metric(p) * v, 1)
+
+    def _christoffel(self, p: Array, delta: Any) -> Array:
+        shape, rate = p[0] + 1, -p[1]
+        first, second, scale = polygamma(1, shape), polygamma(2, shape), 1 / rate
+        slack = shape * first - 1
+        factor = delta / jnp.where(slack > 100 * jnp.finfo(p.dtype).eps, slack, jnp.nan)
+        of_shape = [shape * second, -scale, -scale, -shape * scale**2]
+        of_rate = [-rate * second, first, first, (2 * slack + 1) * scale]
+        return jnp.stack([factor * entry for entry in of_shape + of_rate]).reshape(2, 2, 2)
 
     @property
     def _bounds(self) -> tuple[Any, Any]:

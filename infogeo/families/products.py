@@ -13,7 +13,9 @@ from jaxtyping import PyTree
 from infogeo.families.counts import positive_count
 from infogeo.families.exponential import ExponentialFamily, NamedFamily
 from infogeo.families.frame import Frame
+from infogeo.geometry.manifold import Path
 from infogeo.numerics.newton import Root
+from infogeo.numerics.special import safe_sqrt
 
 
 class _Parts(NamedFamily):
@@ -55,6 +57,33 @@ class _Parts(NamedFamily):
 
     def _log_volume(self, p: Array) -> Array:
         return self._total(lambda part, p: part._log_volume(p), self._by_parameter(p))
+
+    def _partwise(self, name: str, vectors: tuple[Array, ...], *options: Any) -> Array:
+        """The method of that name, from vectors of parameters to one such vector, applied part by part."""
+        return self._each(lambda part, *own: getattr(part, name)(*own, *options), *map(self._by_parameter, vectors))
+
+    def _metric_product(self, p: Array, v: Array) -> Array:
+        return self._partwise("_metric_product", (p, v))
+
+    def _metric_solve(self, p: Array, v: Array) -> Array:
+        return self._partwise("_metric_solve", (p, v))
+
+    def _log(self, p: Array, q: Array, delta: Any) -> Array:
+        return self._partwise("_log", (p, q), delta)
+
+    def _exp(self, p: Array, v: Array, delta: Any) -> Array:
+        return self._partwise("_exp", (p, v), delta)
+
+    def _transport(self, p: Array, q: Array, v: Array, delta: Any, along: Any) -> Array:
+        return self._partwise("_transport", (p, q, v), delta, along)
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Path:
+        ends = self._by_parameter(p), self._by_parameter(q)
+        return lambda t: self._each(lambda part, p, q: part._path(p, q, delta)(t), *ends)
+
+    def _distance(self, p: Array, q: Array) -> Array:
+        ends = self._by_parameter(p), self._by_parameter(q)
+        return safe_sqrt(self._total(lambda part, p, q: part._squared_distance(p, q), *ends))
 
     def _entropy(self, theta: Array) -> Array:
         return self._total(lambda part, theta: part._entropy(theta), self._by_parameter(theta))

@@ -17,25 +17,17 @@ from jax import Array
 
 from infogeo.geometry.elements import DEGREE, VELOCITY_MODES, Mesh, Rule, element, remesh, solve_chain
 from infogeo.geometry.pointwise import poison
+from infogeo.geometry.trust_region import Descent, Proposal, choose, damped_newton, metric_change
 from infogeo.numerics.detached import detached, differentiated_as
 from infogeo.numerics.linalg import regular_inverse
 
 MAX_DIM = 512
-_ROUNDS = 60
+_ROUNDS = 100
 _TRIALS = 14  # Newton trials between two changes of mesh
-_TRUSTED_CHANGE = 1.4  # of the metric, relative and to first order; a logarithmic barrier lies at 2
 _CHANGE_PER_ELEMENT = 3.0
 _TWIST_PER_ROUND = 0.125
 # The highest coefficient of the velocity, relative to the speed. A length's error is below its square.
 _PATH_TOLERANCE, _LENGTH_TOLERANCE = 1e-7, 3e-4
-
-
-def metric_change(manifold: Any, p: Array, step: Array) -> tuple[Array, Array]:
-    """The metric at p, and a bound on its relative change along `step`, to first order, in any direction."""
-    metric, slope = jax.jvp(manifold._metric, (p,), (step,))
-    change = regular_inverse(metric) @ slope
-    square = change @ change
-    return metric, jnp.abs(jnp.sum(square * square.T)) ** 0.25
 
 
 class _Problem(NamedTuple):
@@ -80,62 +72,25 @@ def _squares(metrics: Array, vectors: Array) -> Array:
     return jnp.abs(jnp.sum(vectors[..., :, None] * metrics * vectors[..., None, :], (-2, -1)))
 
 
-class _Newton(NamedTuple):
-    nodes: Array
-    energy: Array
-    step: Array
-    share: Array
-    """How much of the step to try next."""
-    error: Array
-    """The size of the step, as a velocity relative to the path's."""
-    change: Array
-    damping: Array
-    trials: Array
-    converged: Array
-
-
-def _relax(problem: _Problem, mesh: Mesh) -> _Newton:
+def _relax(problem: _Problem, mesh: Mesh) -> Descent:
     """Newton's method on one mesh."""
-    zero, limits = jnp.zeros((), mesh.nodes.dtype), jnp.finfo(mesh.nodes.dtype)
+    zero = jnp.zeros((), mesh.nodes.dtype)
     minimising = True if problem.twist is None else problem.twist == 0
-    enough = jnp.where(mesh.smooth, limits.eps**0.4, 0.1)
 
-    def trial(old: _Newton) -> _Newton:
-        here = mesh._replace(nodes=old.nodes + old.share * old.step)
-        step, energy = solve_chain(lambda index: problem.linearize(here, index, old.damping), here, minimising)
+    def propose(nodes: Array, damping: Array) -> Proposal:
+        here = mesh._replace(nodes=nodes)
+        step, energy = solve_chain(lambda index: problem.linearize(here, index, damping), here, minimising)
 
         def measure(index: Array, sizes: tuple[Array, Array]) -> tuple[Array, Array]:
-            rule = here.rule(index)
+            rule = mesh.rule(index)
             moves = rule.states(element(step, index))
-            metrics, changes = problem.probe(rule.place @ element(here.nodes, index), moves[:, 0])
+            metrics, changes = problem.probe(rule.place @ element(nodes, index), moves[:, 0])
             return sizes[0] + rule.weights @ _squares(metrics, moves[:, 1]), jnp.maximum(sizes[1], changes.max())
 
         moved, change = jax.lax.fori_loop(jnp.int32(0), mesh.count, measure, (zero, zero))
-        error = jnp.sqrt(moved / (energy + limits.tiny))
-        # A short step's gain is lost in the rounding of the energy.
-        downhill = (energy <= old.energy) | (old.error < limits.eps**0.2) | ~jnp.asarray(minimising)
-        accepted, solved = jnp.isfinite(energy) & downhill, jnp.isfinite(error + change)
-        size = jnp.maximum(error, change)
-        at_rounding = (error < limits.eps**0.27) & (change < 0.1) & (size > jnp.maximum(old.error, old.change) / 2)
-        onward = _Newton(
-            here.nodes,
-            energy,
-            jnp.where(solved, step, 0),
-            jnp.where(solved, jnp.minimum(1, _TRUSTED_CHANGE / change), 0),
-            jnp.where(solved, error, jnp.inf),
-            jnp.where(solved, change, jnp.inf),
-            jnp.where(solved, jnp.where(old.damping > 0.004, old.damping / 3, 0), 5 * old.damping + 0.01),
-            old.trials + 1,
-            solved & (old.damping == 0) & ((size < enough) | at_rounding),
-        )
-        # With nothing left to shorten, the mesh itself is outside the domain.
-        back = old._replace(share=old.share / 3, trials=jnp.where(old.share > 0, old.trials + 1, _TRIALS))
-        return jax.tree.map(lambda new, kept: jnp.where(accepted, new, kept).astype(kept.dtype), onward, back)
+        return Proposal(energy, step, jnp.sqrt(moved / (energy + jnp.finfo(zero.dtype).tiny)), change)
 
-    unknown, still = zero + jnp.inf, jnp.zeros_like(mesh.nodes)
-    start = _Newton(mesh.nodes, unknown, still, zero, unknown, unknown, zero, jnp.int32(0), jnp.asarray(False))
-    end = jax.lax.while_loop(lambda state: ~state.converged & (state.trials < _TRIALS), trial, start)
-    return end._replace(nodes=end.nodes + jnp.where(end.converged, end.step, 0))
+    return damped_newton(propose, mesh.nodes, _TRIALS, ~mesh.smooth, minimising)
 
 
 def _survey(problem: _Problem, mesh: Mesh) -> tuple[Array, Array, Array]:
@@ -166,6 +121,20 @@ class _Search(NamedTuple):
     error: Array
     rounds: Array
     found: Array
+    stride: Array
+    """The most by which the twist may move next."""
+    refuge: tuple[Mesh, Array]
+    """The last mesh that was solved, and its twist."""
+
+
+def _turned(old: _Search, new: _Search, settled: Array, wanted: Array) -> _Search:
+    """Move the twist on from a solved mesh. After a failure, go back to the last one and move less far."""
+    retreat = ~settled & (old.twist != old.refuge[1])
+    mesh, twist = choose(settled, (new.mesh, old.twist), old.refuge)
+    stride = jnp.where(retreat, jnp.abs(old.twist - twist) / 3, jnp.minimum(1.5 * old.stride, _TWIST_PER_ROUND))
+    onward = jnp.where(jnp.abs(wanted - twist) <= stride, wanted, twist + jnp.sign(wanted - twist) * stride)
+    turned = new._replace(mesh=mesh, twist=onward, stride=stride, refuge=(mesh, twist))
+    return choose(settled | retreat, turned._replace(rounds=jnp.where(retreat, old.rounds + 1, new.rounds)), new)
 
 
 def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
@@ -177,7 +146,7 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
 
     def improve(old: _Search) -> _Search:
         relaxed = _relax(problem if problem.twist is None else problem._replace(twist=old.twist), old.mesh)
-        mesh = old.mesh._replace(nodes=relaxed.nodes)
+        mesh = old.mesh._replace(nodes=relaxed.point)
         lengths, changes, errors = _survey(problem, mesh)
         used, full = index[1:] <= mesh.count * DEGREE, mesh.count == capacity
 
@@ -185,9 +154,7 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
         final = settled & (old.twist == wanted)
         error = jnp.where(final, errors.max(), jnp.inf)
         found = (error < tolerance) | ((error < passable) & (full | (error > old.error / 2)))
-        lost = ~jnp.isfinite(relaxed.energy + changes.sum()) | (final & full & (error > old.error / 2))
-        twist = old.twist + jnp.clip(wanted - old.twist, -_TWIST_PER_ROUND, _TWIST_PER_ROUND)
-        twist = jnp.where(jnp.abs(wanted - old.twist) <= _TWIST_PER_ROUND, wanted, twist)
+        lost = ~jnp.isfinite(relaxed.last.value + changes.sum()) | (final & full & (error > old.error / 2))
 
         # A polyline's times are free, and a geodesic spends them in proportion to length.
         shares = (lengths + jnp.finfo(dtype).tiny) * used
@@ -206,12 +173,14 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
         count = jnp.clip(jnp.ceil(demand.sum()).astype(jnp.int32), 1, jnp.minimum(most, capacity))
         mesh = jax.lax.cond(found, lambda: mesh, lambda: remesh(mesh, demand, count, smooth))
         rounds = jnp.where(lost, _ROUNDS, old.rounds + 1)
-        return _Search(mesh, relaxed.energy, jnp.where(settled, twist, old.twist), error, rounds, found)
+        new = old._replace(mesh=mesh, energy=relaxed.last.value, error=error, rounds=rounds, found=found)
+        return new if problem.twist is None else _turned(old, new, settled, wanted)
 
     times = index.astype(dtype) / DEGREE
     along = jnp.minimum(times, 1)[:, None]
     straight = Mesh((1 - along) * ends[0] + along * ends[1], times, jnp.int32(1), jnp.asarray(False))
-    start = _Search(straight, zero, zero, zero + jnp.inf, jnp.int32(0), jnp.asarray(False))
+    unknown, stride = zero + jnp.inf, zero + _TWIST_PER_ROUND
+    start = _Search(straight, zero, zero, unknown, jnp.int32(0), jnp.asarray(False), stride, (straight, zero))
     return jax.lax.while_loop(lambda search: ~search.found & (search.rounds < _ROUNDS), improve, start)
 
 
@@ -233,8 +202,7 @@ def _solve(manifold: Any, p: Array, q: Array, delta: Any, tolerance: float) -> t
     twist = None if isinstance(delta, float) and delta == 0.5 else jnp.asarray(delta - 0.5, p.dtype)
 
     def search(p: Array, q: Array) -> tuple[Array, _Search]:
-        origin = jnp.where(jnp.all(jnp.abs(q - p) <= 1e-3 * jnp.abs(p).max()), p, 0)
-        origin = jnp.where(jnp.abs(q - p) <= 1e-3 * jnp.abs(p), origin, 0)
+        origin = jnp.where(metric_change(manifold, p, q - p)[1] < 0.1, p, 0)
         return origin, _search(_Problem(manifold, origin, twist), jnp.stack([p, q]) - origin, tolerance)
 
     origin, result = detached(search, p, q)

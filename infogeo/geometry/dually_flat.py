@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -10,12 +10,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from infogeo.geometry import centers
 from infogeo.geometry.divergence import jensen_gap
 from infogeo.geometry.manifold import Manifold, Path, is_exactly
-from infogeo.geometry.pointwise import DELTA, POINT, VECTOR, as_vectors, has_nan, pointwise, poison
+from infogeo.geometry.pointwise import DELTA, POINT, VECTOR, as_delta, as_vectors, has_nan, pointwise, poison
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.status import FitWarning, Status
+
+
+class Hyperplane(NamedTuple):
+    """The coordinates x with normal·x = offset."""
+
+    normal: Any
+    offset: Any
 
 
 class DuallyFlat(Manifold):
@@ -142,6 +150,13 @@ class DuallyFlat(Manifold):
     def _divergence(self, p: Array, q: Array, delta: Any) -> Array:
         return jensen_gap(self, p, q, self._dual_share(delta))
 
+    def _centroid(self, points: Array, weights: Array, delta: Any) -> Array:
+        if is_exactly(self._dual_share(delta), 0):
+            return weights @ points
+        if is_exactly(self._dual_share(delta), 1):
+            return self._natural_near(weights @ jax.vmap(self._to_expectation)(points), weights @ points)
+        return super()._centroid(points, weights, delta)
+
     def _legendre(self, eta: Array, start: Array) -> Root:
         """θ(η) with its status, searched from `start`, a point of the domain. A closed form ignores it."""
         return match_gradient(self._psi, eta, start, self._admits)
@@ -183,6 +198,78 @@ class DuallyFlat(Manifold):
     def divergence(self, p: Array, q: Array, delta: Any = 0.0) -> Array:
         """`bregman(p, q)` at δ = 0, `bregman(q, p)` at δ = 1, and otherwise `jensen` over δ(1 − δ)."""
         return self._divergence(p, q, delta)
+
+    @pointwise(p=POINT, q=POINT, delta=DELTA, batched=True)
+    def jensen(self, p: Array, q: Array, delta: Any = 0.5) -> Array:
+        """The skew Jensen (Burbea–Rao) divergence δψ(p) + (1 − δ)ψ(q) − ψ(δp + (1 − δ)q)."""
+        return delta * (1 - delta) * jensen_gap(self, p, q, delta)
+
+    @pointwise(p=POINT, q=POINT, batched=True)
+    def jeffreys(self, p: Array, q: Array) -> Array:
+        """The symmetrised divergence `bregman(p, q) + bregman(q, p)`."""
+        return jensen_gap(self, p, q, 0.0) + jensen_gap(self, p, q, 1.0)
+
+    def jensen_centroid(self, points: Any, weights: Any = None, delta: Any = 0.5) -> Any:
+        """The q that minimises Σ weight · jensen(point, q, δ); in a family, Bhattacharyya's centroid."""
+        return centers.summarize(centers.jensen_centroid, self, points, weights, as_delta(delta))
+
+    def jeffreys_centroid(self, points: Any, weights: Any = None) -> Any:
+        """The q that minimises Σ weight · jeffreys(point, q)."""
+        return centers.summarize(centers.jeffreys_centroid, self, points, weights)
+
+    def enclosing_ball(self, points: Any, delta: float = 0.0) -> centers.Ball:
+        """The `center` and `radius` of the smallest ball D_δ(point, center) ≤ radius, for δ = 0 or 1."""
+        return centers.summarize(centers.enclosing_ball, self, points, None, self._bregman_side(as_delta(delta)))
+
+    def _bregman_side(self, delta: Any) -> float:
+        if not is_exactly(delta, 0, 1):
+            raise ValueError(f"delta must be 0 or 1, the two sides of a Bregman divergence, but is {delta}.")
+        return self._dual_share(delta)
+
+    @pointwise(p=POINT, q=POINT, delta=DELTA)
+    def bisector(self, p: Array, q: Array, delta: Any = 0.0) -> Hyperplane:
+        """The x with D_δ(x, p) = D_δ(x, q): a hyperplane in θ for δ = 0, and in η for δ = 1.
+
+        D_δ(x, p) − D_δ(x, q) = normal·x − offset, so the points nearer to p lie below it.
+        """
+        gap, etas = (
+            jensen_gap(self, p, q, self._bregman_side(delta)),
+            (self._to_expectation(p), self._to_expectation(q)),
+        )
+        normal, base = (q - p, etas[0]) if self._bregman_side(delta) else (etas[1] - etas[0], p)
+        return Hyperplane(normal, normal @ base + gap)
+
+    def _mixed_count(self, count: Any) -> int:
+        if count not in range(self.dim + 1):
+            raise ValueError(f"count must be a whole number from 0 to {self.dim}, but is {count}.")
+        return int(count)
+
+    @pointwise(theta=POINT)
+    def to_mixed(self, theta: Array, count: int) -> Array:
+        """Mixed coordinates: the first `count` entries of η, then the rest of θ. The two blocks are orthogonal."""
+        return jnp.where(np.arange(self.dim) < self._mixed_count(count), self._to_expectation(theta), theta)
+
+    @pointwise(mixed=VECTOR, failure="no point was found that has these mixed coordinates")
+    def from_mixed(self, mixed: Array, count: int) -> Array:
+        """θ from its mixed coordinates, with implicit derivatives."""
+        count = self._mixed_count(count)
+
+        def joined(head: Array) -> Array:
+            return jnp.concatenate([head, mixed[count:]])
+
+        if count == 0:
+            return poison(mixed, self._contains(jax.lax.stop_gradient(mixed)))
+        # The example's own entries may not go with the fixed ones. In a cone or a simplex, some multiple does.
+        scales = 4.0 ** np.stack([np.arange(20), -np.arange(20)], 1).reshape(-1, 1)
+        starts = jax.lax.stop_gradient(jnp.asarray(scales * self.example[:count], mixed.dtype))
+        inside = jax.vmap(lambda head: self._contains(jax.lax.stop_gradient(joined(head))))(starts)
+        root = match_gradient(
+            lambda head: self._psi(joined(head)),
+            mixed[:count],
+            starts[jnp.argmax(inside)],
+            lambda head: self._admits(joined(head)),
+        )
+        return poison(joined(root.value), root.converged & inside.any())
 
     @pointwise(eta=VECTOR)
     def _invert_each(self, eta: Array) -> Array:

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.geometry import boundary_problem, flows
-from infogeo.geometry.pointwise import DELTA, POINT, SCALAR, VECTOR, as_vectors, pointwise
+from infogeo.geometry import boundary_problem, centers, flows
+from infogeo.geometry.pointwise import DELTA, POINT, SCALAR, VECTOR, as_delta, as_vectors, pointwise
 from infogeo.numerics.linalg import invert, regular_inverse
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_array, is_traced
@@ -70,8 +70,8 @@ class Manifold(Module):
         """The Fisher geometry of any model, from its normalised `log_density(point, x)` for one observation.
 
         Expectations are taken by one of these rules:
-            support: Every value of x, along the first axis. With `weights`, the nodes of a quadrature.
-            interval: The (lower, upper) ends, finite or not, of a scalar x with a smooth density.
+            support: Every value of x, along the first axis; with `weights`, the nodes of a quadrature; or an
+                `Interval` or `Integers`, whose nodes adapt to each point. The total mass is checked.
             sampler: (key, point) ↦ x, averaged over `draws` (10,000) from `key`.
         """
         from infogeo.geometry.statistical import GivenDensity
@@ -358,3 +358,19 @@ class Manifold(Module):
     def divergence(self, p: Array, q: Array, delta: Any = 0.0) -> Array:
         """D_δ(p, q). For every δ, a bare metric gives half the squared distance, and `from_divergence` its D."""
         return self._divergence(p, q, delta)
+
+    # Centres of points, which have shape (..., n, dim)
+
+    def _centroid(self, points: Array, weights: Array, delta: Any) -> Array:
+        return centers.searched_centroid(self, points, weights, delta)
+
+    def centroid(self, points: Any, weights: Any = None, delta: Any = 0.0) -> Any:
+        """The q that minimises Σ weight · D_δ(point, q).
+
+        For a potential, δ = 0 and 1 give the two sided Bregman centroids: the means of θ and of η.
+        """
+        return centers.summarize(centers.centroid, self, points, weights, as_delta(delta))
+
+    def frechet_mean(self, points: Any, weights: Any = None) -> Any:
+        """The q that minimises Σ weight · distance(point, q)². Positive curvature allows local minima."""
+        return centers.summarize(centers.frechet_mean, self, points, weights)

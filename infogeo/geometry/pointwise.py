@@ -141,7 +141,7 @@ def pointwise(
                 for name, rank in ranks.items()
             }
             result = evaluate(compute, (manifold, options), arrays)
-            if points and has_nan(result):
+            if (points or failure) and has_nan(result):
                 for name in points:
                     manifold._require_inside(arrays[name], name)
                 if failure:

@@ -121,9 +121,14 @@ def log1p_ratio(x: Array) -> Array:
     return _over_x(x, jnp.log1p(x), [(-1) ** k / (k + 1) for k in reversed(range(14))])
 
 
+def exp_excess_ratio(x: Array) -> Array:
+    """(eˣ − 1 − x) / x², smooth through 0."""
+    return _over_x(x, expm1_ratio(x) - 1, [1 / math.factorial(k + 2) for k in reversed(range(10))])
+
+
 def exp_excess(x: Array) -> Array:
     """eˣ − 1 − x, without the cancellation near 0."""
-    return x * x * _over_x(x, expm1_ratio(x) - 1, [1 / math.factorial(k + 2) for k in reversed(range(10))])
+    return x * x * exp_excess_ratio(x)
 
 
 def safe_sqrt(x: Array) -> Array:

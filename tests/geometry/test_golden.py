@@ -11,6 +11,8 @@ CALLS = {
     "metric": lambda family, theta: family.metric(theta),
     "cubic": lambda family, theta: family.cubic(theta),
     "christoffel": lambda family, theta, delta: family.christoffel(theta, delta),
+    "scalar_curvature": lambda family, theta: family.scalar_curvature(theta),
+    "distance": lambda family, **given: family.distance(**given),
     "kl": lambda family, **given: family.kl(**given),
     "kl_close": lambda family, **given: family.kl(**given),
     "divergence": lambda family, **given: family.divergence(**given),
