@@ -1,0 +1,5 @@
+"""Blind separation of independent sources from noisy linear mixtures of them."""
+
+from infogeo.models.separation.model import SourceSeparation
+
+__all__ = ["SourceSeparation"]
