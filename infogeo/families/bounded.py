@@ -57,6 +57,12 @@ class Multinomial(NamedFamily):
     def _distance(self, p: Array, q: Array) -> Array:
         return math.sqrt(self.trials) * self.single._distance(p, q)
 
+    def _metric_solve(self, p: Array, v: Array) -> Array:
+        return self.single._metric_solve(p, v) / float(self.trials)
+
+    def _path(self, p: Array, q: Array, delta: Any) -> Any:
+        return self.single._path(p, q, delta)
+
     def _legendre(self, eta: Array, start: Array) -> Root:
         return self.single._legendre(eta / float(self.trials), start)
 

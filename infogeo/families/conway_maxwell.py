@@ -1,6 +1,6 @@
 """The Conway–Maxwell–Poisson family, whose ψ is a series of any length."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -10,15 +10,20 @@ from jax.scipy.special import ndtr
 
 from infogeo.families.counts import is_count
 from infogeo.families.exponential import NamedFamily
-from infogeo.families.unbounded_counts import Geometric, log_rising
+from infogeo.families.unbounded_counts import Geometric, log_complement, log_rising
 from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.rejection import sample_log_concave
-from infogeo.numerics.special import log_gamma, log_sum_exp
+from infogeo.numerics.special import log_gamma, log_sum_exp, softplus
 from infogeo.numerics.status import Status
 
 _DROP = 50.0  # the log of the factor by which terms fall before they are left out
 _HEAD, _BODY = 40, 216  # the terms summed one by one in a long series from 0, and the nodes for its rest
 _HANDOVER, _HANDOVER_WIDTH = 20.0, 2.0
+
+
+def _highest_log_rate(dispersion: Array) -> Array:
+    """Beyond it the counts are too large for float64 to tell apart."""
+    return 32 * dispersion - 1e-14
 
 
 def _mode(theta: Array) -> Array:
@@ -74,12 +79,15 @@ class ConwayMaxwellPoisson(NamedFamily):
     def example(self) -> np.ndarray:
         return np.array([0.0, 1.0])
 
-    @property
-    def _bounds(self) -> tuple[Any, Any]:
-        return [-np.inf, 0], np.inf
-
     def _contains(self, p: Array) -> Array:
-        return super()._contains(p) & (p[0] < 32 * p[1] - 1e-14)
+        return jnp.isfinite(p).all() & (p[1] > 0) & (p[0] < _highest_log_rate(p[1]))
+
+    def _constrain(self, free: Array) -> Array:
+        highest = _highest_log_rate(jnp.exp(free[1]))
+        return jnp.stack([free[0] - softplus(free[0] - highest), jnp.exp(free[1])])
+
+    def _unconstrain(self, theta: Array) -> Array:
+        return jnp.stack([theta[0] - log_complement(theta[0] - _highest_log_rate(theta[1])), jnp.log(theta[1])])
 
     def _psi(self, theta: Array) -> Array:
         return theta @ self._statistic(_mode(theta)) + _log_width(theta)

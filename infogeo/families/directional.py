@@ -61,11 +61,20 @@ class VonMisesFisher(NamedFamily):
         order, length = self.size / 2 - 1, jnp.maximum(length, 0.5)
         return log_bessel_i(order, length, True) - order * jnp.log(length) + (order + 1) * math.log(2 * math.pi)
 
-    def _log_volume(self, p: Array) -> Array:
-        square, length = p @ p, _polar(p)[0]
+    def _variances(self, theta: Array) -> tuple[Array, Array, Array]:
+        """The metric is across · I + bend · θθᵀ. These two, and its eigenvalue along θ."""
+        square, length = theta @ theta, _polar(theta)[0]
         slope, bend = jax.value_and_grad(jax.grad(self._psi_of_square))(square)
-        radial = jnp.where(length > self.size, jax.hessian(self._excess)(length), 2 * slope + 4 * square * bend)
-        return ((self.size - 1) * jnp.log(2 * slope) + jnp.log(radial)) / 2
+        along = jnp.where(length > self.size, jax.hessian(self._excess)(length), 2 * slope + 4 * square * bend)
+        return 2 * slope, 4 * bend, along
+
+    def _log_volume(self, p: Array) -> Array:
+        across, _, along = self._variances(p)
+        return ((self.size - 1) * jnp.log(across) + jnp.log(along)) / 2
+
+    def _metric_solve(self, p: Array, v: Array) -> Array:
+        across, bend, along = self._variances(p)
+        return (v - bend / along * (p @ v) * p) / across
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         resolved = 1 - eta @ eta > 32 * jnp.finfo(eta.dtype).eps

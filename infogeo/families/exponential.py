@@ -1,7 +1,6 @@
 """Exponential families: p(x | θ) = h(x) · exp(θ·T(x) − ψ(θ))."""
 
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -12,15 +11,15 @@ import numpy as np
 from jax import Array
 
 from infogeo.families import naming, scoring
+from infogeo.families.audit import Audited
 from infogeo.families.frame import Frame
 from infogeo.families.observation import GivenObservation
-from infogeo.families.overlap import LogPartition
-from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, map_items, pointwise, poison
+from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.precision import evaluate
 
 
-class ExponentialFamily(LogPartition):
+class ExponentialFamily(Audited):
     """The family with log-partition ψ. The geometry needs only ψ; fitting needs the statistic T.
 
     Args:
@@ -82,32 +81,6 @@ class ExponentialFamily(LogPartition):
         from infogeo.families.checks import check  # builds on a subclass of this class
 
         check(self, theta, support)
-
-    # A user's ψ may lose the digits of its Hessian, as softplus does in its tail.
-
-    @pointwise(p=POINT, batched=True)
-    def _audited(self, p: Array, method: str) -> Array:
-        return poison(map_items(getattr(self, method), {"p": p}, {"p": 1}), self._given.keeps_digits(p))
-
-    def _from_hessian(self, p: Any, method: str) -> Any:
-        result = self._audited(p, method)
-        if has_nan(result) and not np.all(
-            evaluate(GivenPotential.keeps_digits, self._given, as_vectors(p, self.dim, "p"))
-        ):
-            warnings.warn(
-                "The metric is NaN where rounding leaves the second derivative of psi with too few digits. Write "
-                "psi with the functions of infogeo.numerics.special, such as softplus and log_sum_exp.",
-                stacklevel=3,
-            )
-        return result
-
-    def metric(self, p: Any) -> Any:
-        """The Fisher information. It is NaN, with a warning, where a user's ψ has lost its digits."""
-        return super().metric(p) if self.potential is None else self._from_hessian(p, "_metric")
-
-    def log_volume(self, p: Any) -> Any:
-        """½ log det g, the log-density of Jeffreys' measure in θ. It fails where `metric` does."""
-        return super().log_volume(p) if self.potential is None else self._from_hessian(p, "_log_volume")
 
     # One observation
 

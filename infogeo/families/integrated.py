@@ -11,9 +11,9 @@ from jax import Array
 from infogeo.families.exponential import ExponentialFamily, NamedFamily
 from infogeo.families.observation import GivenObservation, statistic_size
 from infogeo.families.products import _require_family
-from infogeo.families.supports import Integers, Support, as_support
+from infogeo.families.supports import Integers, Interval, Support, as_support
+from infogeo.families.transformed import is_discrete
 from infogeo.geometry.pointwise import as_vectors, poison
-from infogeo.numerics.constants import warn_of_rounded_constants
 from infogeo.numerics.panels import Integrand
 from infogeo.numerics.precision import as_leaf, is_tracing
 from infogeo.numerics.special import log_sum_exp
@@ -113,21 +113,17 @@ class FromStatistic(Integrated):
         self.over = as_support(support)
         dim = statistic_size(statistic, self.over.event_shape)
         self.observation = GivenObservation(statistic, log_base, None, dim, self.over.event_shape)
-        if example is None:
-            # The last statistic is most often the one that grows fastest.
-            tries = np.vstack([np.zeros(dim), -np.ones(dim), -np.eye(dim)[::-1][:8], np.eye(dim)[::-1][:8]]) + 0.0
-            self.start = tries[0]
-            if not is_tracing():
-                example = next((theta for theta in tries if self.contains(theta)), None)
-                if example is None:
-                    raise ValueError(
-                        f"No simple theta makes the integral over {self.over} finite and accurate. Pass an `example`."
-                    )
-        self.start = as_leaf(as_vectors(np.zeros(dim) if example is None else example, dim, "example"))
+        self.start = np.zeros(dim) if example is None else as_leaf(as_vectors(example, dim, "example"))
+        if example is None and not is_tracing():
+            self.start = self._simple_point()
 
-    def _contains(self, p: Array) -> Array:
-        warn_of_rounded_constants(self._psi, p, "statistic or log_base")
-        return super()._contains(p)
+    def _simple_point(self) -> np.ndarray:
+        # The last statistics are most often those that grow fastest.
+        axes = [np.eye(1, self.dim, index)[0] for index in range(self.dim)[::-1][:8]]
+        for theta in [np.zeros(self.dim), -np.ones(self.dim), *(0 - axis for axis in axes), *axes]:
+            if self.contains(theta):
+                return theta
+        raise ValueError(f"No simple theta gives a finite and accurate psi over {self.over}. Pass an `example`.")
 
     def _supports(self, x: Array) -> Array:
         return self.over.holds(x) & super()._supports(x)
@@ -151,6 +147,8 @@ class Truncated(Integrated):
         if family.event_shape != self.over.event_shape:
             shapes = f"{family.event_shape}, but the support's have shape {self.over.event_shape}"
             raise ValueError(f"The family's observations have shape {shapes}.")
+        if isinstance(self.over, Interval) and is_discrete(family):
+            raise ValueError(f"{family.name} is discrete, so truncate it to ig.Integers or a list of states.")
         self.start = as_leaf(as_vectors(family.example if example is None else example, family.dim, "example"))
 
     def _statistic(self, x: Array) -> Array:

@@ -13,6 +13,7 @@ from infogeo.families.positive import Gamma
 from infogeo.numerics.bessel import bessel_k_nodes
 from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.rejection import sample_log_concave
+from infogeo.numerics.special import safe_sqrt
 from infogeo.numerics.status import Status
 
 
@@ -45,11 +46,10 @@ class InverseGaussian(NamedFamily):
 
     def _distance(self, p: Array, q: Array) -> Array:
         # The hyperbolic plane of the normal family, with 2/√mean for the mean and 1/√shape for the deviation.
-        ratios = jnp.log1p(jnp.abs(q - p) / jnp.minimum(-p, -q)) * jnp.sign(p - q)
+        ratios = jnp.where(q < p, 1, -1) * jnp.log1p(jnp.where(q < p, (q - p) / p, (p - q) / q))
         mean, shape = self._moments(p)
         along = jnp.sqrt(shape / mean / 2) * jnp.expm1((ratios[0] - ratios[1]) / 4) * jnp.exp(ratios[1] / 4)
-        square = along**2 + jnp.sinh(ratios[1] / 4) ** 2
-        return jnp.where(square > 0, math.sqrt(8) * jnp.arcsinh(jnp.sqrt(jnp.where(square > 0, square, 1))), 0)
+        return math.sqrt(8) * jnp.arcsinh(safe_sqrt(along**2 + jnp.sinh(ratios[1] / 4) ** 2))
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         gap = eta[1] - 1 / eta[0]
@@ -118,8 +118,9 @@ class GeneralizedInverseGaussian(NamedFamily):
     @staticmethod
     def _rise(theta: Array, peak: Array, offset: Array) -> Array:
         """The log-density of log x at peak + offset, less that at the peak."""
-        tails = theta[1] * (jnp.exp(peak) * jnp.expm1(offset)) + theta[2] * (jnp.exp(-peak) * jnp.expm1(-offset))
-        return (theta[0] + 1) * offset + tails
+        # Not as expm1(±offset): in a large sum, jax 0.10 on a CPU takes the two for one and the same.
+        tails = theta[1] * jnp.exp(peak + offset / 2) - theta[2] * jnp.exp(-peak - offset / 2)
+        return (theta[0] + 1) * offset + 2 * jnp.sinh(offset / 2) * tails
 
     def _log_width(self, theta: Array) -> Array:
         """Minus the log-density of log x at its mode."""

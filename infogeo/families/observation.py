@@ -1,5 +1,6 @@
 """How a user's family sees one observation: its statistic, base measure and sampler."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.geometry.layout import Layout, call_at
-from infogeo.numerics.constants import call_afresh
+from infogeo.numerics.constants import call_afresh, trace_checked
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable
 
@@ -26,9 +27,7 @@ def _as_vector(function: Callable[..., Any], layout: Layout | None, x: Array) ->
 def statistic_size(function: Callable[..., Any], shape: tuple[int, ...], layout: Layout | None = None) -> int:
     """The number of entries that a statistic gives for an observation of this shape."""
     try:
-        return jax.eval_shape(
-            lambda x: _as_vector(function, layout, x), jax.ShapeDtypeStruct(shape, jnp.float32)
-        ).size
+        return trace_checked(lambda x: _as_vector(function, layout, x), shape, "statistic")[0]
     except jax.errors.JAXTypeError as error:
         raise _Untraceable("statistic must be JAX-traceable: write it with jax.numpy.") from error
 
@@ -71,6 +70,12 @@ class GivenObservation(Module):
             self.event_shape = ()
         else:
             self.event_shape = (dim,) if statistic is None else None
+
+    def __check_init__(self) -> None:
+        if self.log_base is not None and self.event_shape is not None:
+            # The data may yet decide on another shape, which `log_base` can take.
+            with contextlib.suppress(IndexError, ValueError, TypeError):
+                trace_checked(self.log_measure, self.event_shape, "log_base")
 
     def statistic(self, x: Array) -> Array:
         return _as_vector(self.function, self.layout, x)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.geometry.pointwise import as_vectors, has_nan, map_items, poison
+from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison
 from infogeo.numerics.precision import as_array, evaluate, is_traced
 
 
@@ -34,7 +34,9 @@ def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Ar
         def one(theta: Array, x: Array) -> Array:
             return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
 
-        return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
+        # One axis at a time, so that ψ, which may be a long sum, is found once for each θ.
+        event = ",".join(f"x{axis}" for axis in range(len(family.event_shape)))
+        return jnp.vectorize(one, signature=f"(dim),({event})->()")(theta, x)
 
     if gaps is None:
         return jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
@@ -50,6 +52,7 @@ def log_prob(family: Any, theta: Any, x: Any) -> Any:
         raise ValueError(f"x must end in the shape {shape} of one observation, but has shape {x.shape}.")
     if not shape and x.ndim == 2 and x.shape[1] == 1 and theta.ndim == 1:
         x = x[:, 0]
+    batch_shape({"theta": theta, "x": x}, {"theta": 1, "x": len(shape)})
     gaps = None if is_traced(x) else bool(np.isnan(np.asarray(x)).any())
     density = evaluate(_log_prob_each, (family, gaps), theta, x)
     if has_nan(density):
@@ -63,7 +66,7 @@ def draw(owner: tuple[Any, tuple[int, ...]], key: Array, theta: Array) -> Array:
     family, shape = owner
     batch = theta.shape[:-1]
     key = key if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else jax.random.wrap_key_data(key)
-    keys = jax.random.split(key, math.prod(shape + batch)).reshape(shape + batch)
+    keys = jax.random.split(key, math.prod(shape + batch)).reshape(math.prod(shape), *batch)
 
     def one(key: Array, theta: Array) -> Array:
         # Rejection samplers may never end outside the domain.
@@ -71,4 +74,5 @@ def draw(owner: tuple[Any, tuple[int, ...]], key: Array, theta: Array) -> Array:
         safe = jnp.where(inside, theta, jnp.asarray(family.example, theta.dtype))
         return poison(family._sample(key, safe).astype(theta.dtype), inside)
 
-    return map_items(one, {"key": keys, "theta": theta}, {"key": 0, "theta": 1})
+    draws = jax.vmap(lambda keys: map_items(one, {"key": keys, "theta": theta}, {"key": 0, "theta": 1}))(keys)
+    return draws.reshape(shape + draws.shape[1:])

@@ -22,7 +22,8 @@ def _combine(weights: Array, statistics: Array) -> Array:
 class Restriction(NamedFamily):
     """The members of `family` on an affine set, which a subclass gives by `_embed`."""
 
-    family: ExponentialFamily
+    family: Any
+    """An exponential family. A subclass may narrow its type."""
 
     def _embed(self, theta: Array) -> Array:
         raise NotImplementedError

@@ -84,7 +84,7 @@ class _Range(Support):
     upper: Any
     bounded: bool = eqx.field(static=True)
 
-    def __init__(self, lower: float = -np.inf, upper: float = np.inf):
+    def __init__(self, lower: float, upper: float):
         self.lower, self.upper = as_leaf(lower), as_leaf(upper)
         known = not (is_traced(self.lower) or is_traced(self.upper))
         if self.lower.ndim or self.upper.ndim or (known and not self.lower < self.upper):
@@ -129,7 +129,7 @@ class Integers(_Range):
             probes = jnp.clip(state[0] + np.concatenate([reaches[:1] * 0, reaches, -reaches]), lower, upper)
             return probes[jnp.argmax(integrand(probes)[0])], state[0], state[2] + 1
 
-        begun = jnp.clip(0, lower, upper), jnp.full_like(lower, jnp.nan), 0
+        begun = jnp.clip(0, lower, upper), jnp.full_like(lower, jnp.nan), jnp.int32(0)
         mode = jax.lax.while_loop(lambda state: (state[0] != state[1]) & (state[2] < 16), climb, begun)[0]
         first = jnp.clip(jax.lax.stop_gradient(mode) - self.terms // 2, lower, upper - self.terms + 1)
         points = first + jnp.arange(self.terms, dtype=lower.dtype)
@@ -144,6 +144,9 @@ class Integers(_Range):
 
 class Interval(_Range):
     """The real numbers from `lower` to `upper`. Either may be infinite."""
+
+    def __init__(self, lower: float = -np.inf, upper: float = np.inf):
+        super().__init__(lower, upper)
 
     def __str__(self) -> str:
         return f"the interval from {self.lower:g} to {self.upper:g}"

@@ -10,10 +10,26 @@ from jax import Array
 
 from infogeo.families.exponential import ExponentialFamily, NamedFamily
 from infogeo.families.products import _require_family
-from infogeo.numerics.constants import call_afresh
+from infogeo.numerics.constants import call_afresh, trace_checked
 from infogeo.numerics.linalg import invert
-from infogeo.numerics.newton import Root
-from infogeo.numerics.precision import as_callable
+from infogeo.numerics.precision import as_callable, evaluate, is_tracing
+
+
+def _supported_each(family: ExponentialFamily, values: Array) -> Array:
+    return jax.vmap(lambda value: family._supports(jnp.full(family.event_shape, value)))(values)
+
+
+def is_discrete(family: ExponentialFamily) -> bool:
+    """Whether the support holds 0 or 1 but no fraction near them. False while tracing, when it cannot be told."""
+    if is_tracing():
+        return False
+    whole, fractions = evaluate(_supported_each, family, np.array([0, 1, 0.37, 1.37])).reshape(2, 2)
+    return whole.any() and not fractions.any()
+
+
+def _as_family(hook: str) -> Any:
+    """A method that leaves this hook, with any closed form, to the original family."""
+    return lambda self, *arguments, **named: getattr(self.family, hook)(*arguments, **named)
 
 
 class ChangeOfVariable(NamedFamily):
@@ -50,38 +66,26 @@ class ChangeOfVariable(NamedFamily):
     def _placeholder(self) -> Any:
         return self.family._placeholder
 
-    def _psi(self, theta: Array) -> Array:
-        return self.family._psi(theta)
-
-    def _contains(self, p: Array) -> Array:
-        return self.family._contains(p)
-
-    def _admits(self, theta: Array) -> Array:
-        return self.family._admits(theta)
-
-    def _constrain(self, free: Array) -> Array:
-        return self.family._constrain(free)
-
-    def _unconstrain(self, theta: Array) -> Array:
-        return self.family._unconstrain(theta)
-
-    def _to_expectation(self, theta: Array) -> Array:
-        return self.family._to_expectation(theta)
-
-    def _log_volume(self, p: Array) -> Array:
-        return self.family._log_volume(p)
-
-    def _distance(self, p: Array, q: Array) -> Array:
-        return self.family._distance(p, q)
-
-    def _legendre(self, eta: Array, start: Array) -> Root:
-        return self.family._legendre(eta, start)
-
-    def _params(self, theta: Array) -> dict[str, Array]:
-        return self.family._params(theta)
-
-    def _natural(self, **params: Array) -> Array:
-        return self.family._natural(**params)
+    _psi = _as_family("_psi")
+    _contains = _as_family("_contains")
+    _admits = _as_family("_admits")
+    _require_regular = _as_family("_require_regular")
+    _constrain = _as_family("_constrain")
+    _unconstrain = _as_family("_unconstrain")
+    _params = _as_family("_params")
+    _natural = _as_family("_natural")
+    _to_expectation = _as_family("_to_expectation")
+    _legendre = _as_family("_legendre")
+    _metric = _as_family("_metric")
+    _metric_product = _as_family("_metric_product")
+    _metric_solve = _as_family("_metric_solve")
+    _log_volume = _as_family("_log_volume")
+    _christoffel = _as_family("_christoffel")
+    _distance = _as_family("_distance")
+    _path = _as_family("_path")
+    _log = _as_family("_log")
+    _exp = _as_family("_exp")
+    _transport = _as_family("_transport")
 
     def _statistic(self, x: Array) -> Array:
         return self.family._statistic(self._inverse(x))
@@ -119,14 +123,17 @@ class Transformed(ChangeOfVariable):
 
     def __init__(self, family: ExponentialFamily, forward: Callable[..., Any], inverse: Callable[..., Any]):
         self.family, self.forward, self.inverse = _require_family(family), *map(as_callable, (forward, inverse))
-        observation = jax.ShapeDtypeStruct(family.event_shape, jnp.float32)
+        if is_discrete(family):
+            raise ValueError(f"{family.name} is discrete, but a change of variable needs a density.")
         for name, function in {"forward": self._forward, "inverse": self._inverse}.items():
             try:
-                shape = jax.eval_shape(lambda x, function=function: function(x), observation).shape
+                shape = trace_checked(function, family.event_shape, name)
             except jax.errors.JAXTypeError as error:
                 raise TypeError(f"{name} must be JAX-traceable: write it with jax.numpy.") from error
-            if shape != observation.shape:
-                raise ValueError(f"{name} must keep an observation's shape {observation.shape}, but gives {shape}.")
+            if shape != family.event_shape:
+                raise ValueError(
+                    f"{name} must keep an observation's shape {family.event_shape}, but gives {shape}."
+                )
 
     def _forward(self, x: Array) -> Array:
         return jnp.asarray(call_afresh(self.forward, x), x.dtype)

@@ -141,7 +141,7 @@ class Logarithmic(NamedFamily):
         return theta[0] + self._beyond_one(theta[0])
 
     def _legendre(self, eta: Array, start: Array) -> Root:
-        target, status = log_masses(eta[0] - 1)
+        target, status = log_masses(eta[0] - 1, slack=256)
 
         def residual(logit: Array) -> Array:
             return jnp.log(jax.grad(self._beyond_one)(-softplus(-logit))) - target

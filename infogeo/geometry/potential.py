@@ -9,13 +9,13 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.layout import Layout, call_at
-from infogeo.numerics.constants import warn_of_rounded_constants
+from infogeo.numerics.constants import trace_checked
 from infogeo.numerics.linalg import is_semidefinite
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable, evaluate, is_tracing
 from infogeo.numerics.rounding import rounding_error
 
-_DENSE_CHECK = 64  # above this dimension, convexity at a point is probed along one direction
+DENSE_CHECK = 64  # above this dimension, convexity at a point is probed along one direction
 
 
 def _derivatives(potential: "GivenPotential", theta: Array) -> tuple[Array, Array, Array, Array]:
@@ -94,9 +94,10 @@ class GivenPotential(Module):
 
     def contains(self, theta: Array) -> Array:
         """Whether θ is in the declared domain, and ψ is finite, convex and rightly differentiated at it."""
-        warn_of_rounded_constants(self, theta, "psi")
+        if theta.dtype == np.float64:
+            trace_checked(self, theta.shape, "psi")
         (value, gradient), along = jax.linearize(jax.value_and_grad(self), theta)
-        if len(theta) <= _DENSE_CHECK:
+        if len(theta) <= DENSE_CHECK:
             hessian = jax.vmap(along)(jnp.eye(len(theta), dtype=theta.dtype))[1]
             sound = is_semidefinite(hessian) & self._agrees_nearby(theta, gradient, hessian)
         else:

@@ -61,7 +61,7 @@ def _debye_coefficients(order: float) -> Coefficients:
     total, term = np.zeros(3 * _DEBYE_TERMS + 1), Polynomial([1.0])
     for k in range(_DEBYE_TERMS + 1):
         powers = np.arange(k, 3 * k + 1)
-        total[powers] += term.coef[powers] * (order / unit) ** (powers - k) / unit**k
+        total[powers] += np.asarray(term.coef, float)[powers] * (order / unit) ** (powers - k) / unit**k
         term = t**2 * (1 - t**2) * term.deriv() / 2 + ((1 - 5 * t**2) * term).integ() / 8
     return tuple(np.trim_zeros(total, "b").tolist())
 

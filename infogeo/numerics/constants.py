@@ -8,6 +8,9 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from jax.core import Tracer
+
+from infogeo.numerics.precision import Precision
 
 
 def _renewed(value: Any) -> Any:
@@ -52,20 +55,25 @@ def _constants(closed: Any) -> Iterator[Any]:
 
 def _looks_rounded(constant: Any) -> bool:
     """Whether a float32 constant uses nearly all its digits, as 0.1 does and 0.5 or a count does not."""
-    if isinstance(constant, jax.core.Tracer) or getattr(constant, "dtype", None) != np.float32:
+    if isinstance(constant, Tracer) or getattr(constant, "dtype", None) != np.float32:
         return False
     values = np.asarray(constant)
     values = values[np.isfinite(values)]
     return bool(np.any((np.frexp(values)[0] * 2**16 % 1 != 0) & (values % 1 != 0)))
 
 
-def warn_of_rounded_constants(function: Callable[[Array], Any], argument: Array, name: str) -> None:
-    """Warn, while tracing a float64 call, if `function` holds numbers that were rounded to float32."""
-    if argument.dtype != np.float64:
-        return
-    if any(map(_looks_rounded, _constants(jax.make_jaxpr(lambda value: function(value))(argument)))):
+def trace_checked(function: Callable[[Array], Any], shape: tuple[int, ...], name: str) -> tuple[int, ...]:
+    """The shape of a user's `function` on an array of this shape. Warns if it holds rounded constants in float64.
+
+    It is traced in the widest dtype, since a float32 trace would itself round those constants.
+    """
+    precision = Precision.of(np.zeros(1))
+    with precision.scope():
+        traced = jax.make_jaxpr(lambda value: function(value))(jax.ShapeDtypeStruct(shape, precision.dtype))
+    if precision.dtype == np.float64 and any(map(_looks_rounded, _constants(traced))):
         warnings.warn(
             f"{name} holds a float32 constant, so its float64 results have only about 7 correct digits. Keep the "
-            "constant as a NumPy float64 array, and use it as jnp.asarray(constant, theta.dtype).",
+            "constant as a NumPy float64 array, and use it as jnp.asarray(constant, argument.dtype).",
             stacklevel=2,
         )
+    return traced.out_avals[0].shape

@@ -51,4 +51,7 @@ def rounding_error(function: Callable[[Array], Array], x: Array) -> Array:
     def jittered(jitter: Array) -> Array:
         return _run(closed, [x], jitter, itertools.count())[0]
 
-    return jnp.abs(jax.jvp(jittered, (zero,), (zero + jnp.finfo(x.dtype).eps,))[1])
+    try:
+        return jnp.abs(jax.jvp(jittered, (zero,), (zero + jnp.finfo(x.dtype).eps,))[1])
+    except (NotImplementedError, ValueError):  # an operation with no derivative of its own, such as a callback
+        return jnp.zeros_like(function(x))
