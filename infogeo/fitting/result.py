@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from infogeo.fitting import saving
+from infogeo.fitting import describing, fitted_rows, prediction, saving, uncertainty
 from infogeo.fitting.frames import Schema
 from infogeo.fitting.scoring import score_rows
 from infogeo.fitting.sources import Source
@@ -81,6 +81,15 @@ class Fit(Module):
         """What each row says of its latent variables: a mixture's responsibilities, shape (rows, components)."""
         return self._score("posterior", x, covariates=covariates, offset=offset)
 
+    def impute(self, x: Any) -> Any:
+        """The rows with each missing cell replaced by its mean given the row's other cells."""
+        return self._score("impute", x)
+
+    def predict(self, covariates: Any, *, offset: Any = None) -> Any:
+        """A regression's mean response at each row of covariates; for `Categorical`, each class's probability."""
+        _, extras = self.schema.encode(None, {"covariates": covariates, "offset": offset})
+        return prediction.predict(self.model, self.state, extras["covariates"], extras["offset"])
+
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
         """Draws from the fitted distribution."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
@@ -95,3 +104,34 @@ class Fit(Module):
     def aic(self) -> Any:
         """−2 log-likelihood + 2 · parameters. Lower is better."""
         return 2 * self.free_parameters - 2 * self.log_likelihood
+
+    @property
+    def icl(self) -> Any:
+        """BIC + 2 · the entropy of a mixture's responsibilities, which favours clusters that are well apart."""
+        return self.bic + 2 * fitted_rows.label_entropy(self)
+
+    def standard_errors(self, information: str = "observed") -> dict[str, Any]:
+        """The standard error of each of `params`, from the "observed" or the "expected" information.
+
+        On a boundary, short of convergence or where the information is singular, they are NaN, with a warning.
+        """
+        return uncertainty.standard_errors(self, information)
+
+    def intervals(self, level: float = 0.95, information: str = "observed") -> dict[str, tuple[Any, Any]]:
+        """A (lower, upper) pair for each of `params`. Those of weights, variances and the like stay in range."""
+        quantile = uncertainty.normal_quantile(level)
+        return uncertainty.intervals(self.params, uncertainty.standard_errors(self, information), quantile)
+
+    def with_data(
+        self, data: Any, *, weights: Any = None, covariates: Any = None, offset: Any = None, labels: Any = None
+    ) -> "Fit":
+        """A loaded or unpickled fit with its rows again, which standard errors and `icl` need."""
+        extras = {"weights": weights, "covariates": covariates, "offset": offset, "labels": labels}
+        return fitted_rows.with_data(self, data, extras)
+
+    def summary(self, level: float = 0.95, information: str = "observed") -> str:
+        """How the fit ended, and a table of the parameters with their errors and intervals."""
+        return describing.summary(self, level, information)
+
+    def __repr__(self) -> str:
+        return describing.one_line(self)

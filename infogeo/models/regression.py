@@ -305,6 +305,14 @@ class Regression(Model):
         log_precision = _SIGNS[name] * jnp.log(named[name]) if name else like.log_precision
         return like._replace(coefficients=coefficients, log_precision=log_precision)
 
+    def expected_information(self, params: Line, rows: Rows) -> Array:
+        summary, response = Model.e_step(self, params, rows), self.response
+        information = jnp.exp(params.log_precision) * summary.statistics.information
+        if not isinstance(response, Dispersed):
+            return information
+        own = summary.weight * response.precision_metric(params.log_precision)
+        return jax.scipy.linalg.block_diag(information, own)
+
     def mean(self, params: Line, block: Block) -> Array:
         """The mean response of each row, with the rows last."""
         return jax.vmap(self.response.mean, -1, -1)(params.design.predictor(params.coefficients, block))
