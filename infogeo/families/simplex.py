@@ -71,11 +71,12 @@ def _concentration(eta: Array) -> tuple[Array, Array]:
         return (last > enough) & ((last > 0.01) | (last < before / 2)) & (count < _MAX_STEPS)
 
     unknown = jnp.full((), jnp.inf, eta.dtype)
-    return jax.lax.while_loop(improving, step, (_rough_concentration(eta), unknown, unknown, jnp.int32(0)))[:2]
+    end = jax.lax.while_loop(improving, step, (_rough_concentration(eta), unknown, unknown, jnp.int32(0)))
+    return end[0], end[1]
 
 
 @_concentration.defjvp
-def _concentration_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[tuple[Array, Array], ...]:
+def _concentration_jvp(primals: tuple[Array], tangents: tuple[Array]) -> Any:
     concentration, error = _concentration(*primals)
     return (concentration, error), (_solve(concentration, tangents[0]), jnp.zeros_like(error))
 

@@ -87,7 +87,7 @@ def _relax(problem: _Problem, mesh: Mesh) -> Descent:
             metrics, changes = problem.probe(rule.place @ element(nodes, index), moves[:, 0])
             return sizes[0] + rule.weights @ _squares(metrics, moves[:, 1]), jnp.maximum(sizes[1], changes.max())
 
-        moved, change = jax.lax.fori_loop(jnp.int32(0), mesh.count, measure, (zero, zero))
+        moved, change = jax.lax.fori_loop(jnp.int32(0), mesh.active, measure, (zero, zero))
         return Proposal(energy, step, jnp.sqrt(moved / (energy + jnp.finfo(zero.dtype).tiny)), change)
 
     return damped_newton(propose, mesh.nodes, _TRIALS, ~mesh.smooth, minimising)
@@ -110,7 +110,7 @@ def _survey(problem: _Problem, mesh: Mesh) -> tuple[Array, Array, Array]:
         return tuple(whole.at[index].set(part) for whole, part in zip(found, own, strict=True))
 
     blank = jnp.zeros((mesh.capacity, DEGREE), dtype)
-    lengths, changes, errors = jax.lax.fori_loop(jnp.int32(0), mesh.count, one, (blank, blank, blank[:, 0]))
+    lengths, changes, errors = jax.lax.fori_loop(jnp.int32(0), mesh.active, one, (blank, blank, blank[:, 0]))
     return lengths.ravel(), changes.ravel(), errors
 
 
@@ -148,7 +148,7 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
         relaxed = _relax(problem if problem.twist is None else problem._replace(twist=old.twist), old.mesh)
         mesh = old.mesh._replace(nodes=relaxed.point)
         lengths, changes, errors = _survey(problem, mesh)
-        used, full = index[1:] <= mesh.count * DEGREE, mesh.count == capacity
+        used, full = index[1:] <= mesh.active * DEGREE, mesh.active == capacity
 
         settled = mesh.smooth & relaxed.converged
         final = settled & (old.twist == wanted)
@@ -160,7 +160,7 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
         shares = (lengths + jnp.finfo(dtype).tiny) * used
         shares = jnp.where(used, jnp.maximum(shares / shares.sum(), 8 * eps), 0)
         elapsed = jnp.append(0, jnp.cumsum(shares))
-        paced = elapsed / elapsed[-1] + jnp.maximum(index - mesh.count * DEGREE, 0)
+        paced = elapsed / elapsed[-1] + jnp.maximum(index - mesh.active * DEGREE, 0)
         mesh = mesh._replace(times=jnp.where(mesh.smooth, mesh.times, paced))
 
         # How many elements each segment needs, by its change of metric and, once known, by its error.
@@ -169,7 +169,7 @@ def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:
         fractions = jnp.diff(mesh.times).reshape(-1, DEGREE) / jnp.diff(mesh.times[::DEGREE])[:, None]
         demand = jnp.where(mesh.smooth, jnp.maximum(demand, (splits[:, None] * fractions).ravel()), demand) * used
         smooth = mesh.smooth | (relaxed.converged & (full | (changes.max() < 1)))
-        most = jnp.where(relaxed.converged, 4 * mesh.count, mesh.count + 1 + mesh.count // 4)
+        most = jnp.where(relaxed.converged, 4 * mesh.active, mesh.active + 1 + mesh.active // 4)
         count = jnp.clip(jnp.ceil(demand.sum()).astype(jnp.int32), 1, jnp.minimum(most, capacity))
         mesh = jax.lax.cond(found, lambda: mesh, lambda: remesh(mesh, demand, count, smooth))
         rounds = jnp.where(lost, _ROUNDS, old.rounds + 1)
@@ -208,7 +208,7 @@ def _solve(manifold: Any, p: Array, q: Array, delta: Any, tolerance: float) -> t
     origin, result = detached(search, p, q)
     problem, mesh = _Problem(manifold, origin, twist), result.mesh
     index = jnp.arange(len(mesh.times))[:, None]
-    free = (index > 0) & (index < mesh.count * DEGREE)
+    free = (index > 0) & (index < mesh.active * DEGREE)
 
     def with_ends(nodes: Array) -> Mesh:
         return mesh._replace(nodes=jnp.where(free, nodes, jnp.where(index == 0, p, q) - origin))

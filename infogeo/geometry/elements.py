@@ -72,11 +72,11 @@ class Rule(NamedTuple):
 
 
 class Mesh(NamedTuple):
-    """Nodes and their times. Past the `count` elements in use, the path rests at its end."""
+    """Nodes and their times. Past the `active` elements, the path rests at its end."""
 
     nodes: Array
     times: Array
-    count: Array
+    active: Array
     smooth: Array
 
     @property
@@ -88,7 +88,7 @@ class Mesh(NamedTuple):
 
     def at(self, t: Array) -> Array:
         """The point of a smooth path at time t."""
-        index = jnp.minimum(jnp.sum(self.times[DEGREE::DEGREE] <= t, dtype=jnp.int32), self.count - 1)
+        index = jnp.minimum(jnp.sum(self.times[DEGREE::DEGREE] <= t, dtype=jnp.int32), self.active - 1)
         times, nodes = element(self.times, index), element(self.nodes, index)
         gaps = (t - times[0]) / (times[-1] - times[0]) - jnp.asarray(LOBATTO, t.dtype)
         own = np.eye(DEGREE + 1, dtype=bool)
@@ -138,19 +138,19 @@ def solve_chain(
         jnp.zeros((dim, dim + 1), dtype),
         jnp.zeros((), dtype),
     )
-    factors, _, total = jax.lax.fori_loop(jnp.int32(0), mesh.count, eliminate, blank)
+    factors, _, total = jax.lax.fori_loop(jnp.int32(0), mesh.active, eliminate, blank)
 
     def substitute(done: Array, solution: Array) -> Array:
-        index = mesh.count - 1 - done
+        index = mesh.active - 1 - done
         own = factors[index, :, -1] - factors[index, :, :-1] @ solution[(index + 1) * DEGREE]
         return jax.lax.dynamic_update_slice_in_dim(solution, own.reshape(DEGREE, dim), index * DEGREE, 0)
 
-    return jax.lax.fori_loop(jnp.int32(0), mesh.count, substitute, jnp.zeros_like(mesh.nodes)), total
+    return jax.lax.fori_loop(jnp.int32(0), mesh.active, substitute, jnp.zeros_like(mesh.nodes)), total
 
 
 def remesh(mesh: Mesh, demand: Array, count: Array, smooth: Array) -> Mesh:
     """`count` elements along the same polyline, which share the `demand` of its segments equally."""
-    index, last = jnp.arange(len(mesh.times)), mesh.count * DEGREE
+    index, last = jnp.arange(len(mesh.times)), mesh.active * DEGREE
     used = index[1:] <= last
     reached = jnp.append(0, jnp.cumsum(jnp.where(used, demand, 1)))
     wanted = reached[last] * jnp.minimum(index.astype(reached.dtype) / (count * DEGREE), 1)

@@ -103,6 +103,9 @@ class GivenMetric(Given):
 
     role: ClassVar[str] = "metric"
 
+    def __init__(self, metric: Callable[..., Any], dim: int, domain: Any, example: Any):
+        super().__init__(metric, dim, domain, example)
+
     def _metric(self, p: Array) -> Array:
         return self._call((self.dim, self.dim), p)
 

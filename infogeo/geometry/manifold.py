@@ -286,7 +286,8 @@ class Manifold(Module):
     @pointwise(p=POINT, q=POINT, t=SCALAR, delta=DELTA, failure=f"{UNJOINED}, or {ESCAPED}")
     def _beyond_each(self, p: Array, q: Array, t: Array, delta: Any) -> Array:
         nearest = jnp.clip(t, 0, 1)
-        return self._exp(*jax.jvp(self._path(p, q, delta), (nearest,), (t - nearest,)), delta)
+        point, velocity = jax.jvp(self._path(p, q, delta), (nearest,), (t - nearest,))
+        return self._exp(point, velocity, delta)
 
     @pointwise(p=POINT, v=VECTOR, delta=DELTA, failure=ESCAPED)
     def exp(self, p: Array, v: Array, delta: Any = 0.5) -> Array:
