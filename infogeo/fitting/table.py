@@ -108,8 +108,6 @@ def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
         for index, table in enumerate(table for table in tables if table.rows):
             if table.layout != first.setdefault("layout", table.layout):
                 raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {first['layout']}.")
-            if index == 0 and (row := table.read(0, 1).x.tobytes()) != first.setdefault("row", row):
-                raise ValueError("The source must give the same rows on every pass, but its first row changed.")
             yield table
 
     return one_pass

@@ -10,7 +10,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.models.model import Form, Layout, Model, Step, Summary, as_step
-from infogeo.models.rows import Block
+from infogeo.models.rows import Block, Rows
 from infogeo.numerics.module import Module
 
 
@@ -23,6 +23,11 @@ class Components(Module):
     def models(self) -> tuple[Model, ...]:
         """The distinct models."""
         raise NotImplementedError
+
+    @property
+    def pilots(self) -> tuple[Model, ...]:
+        """For each distinct model, what fits it to all the rows."""
+        return self.models
 
     def each(self, method: Callable[..., PyTree], *stacks: PyTree) -> PyTree:
         """The stack of `method(model, *its entries of the stacks)`."""
@@ -144,6 +149,10 @@ class Assorted(Components):
     def models(self) -> tuple[Model, ...]:
         return self.members
 
+    @property
+    def pilots(self) -> tuple[Model, ...]:
+        return tuple(map(_OnItsSupport, self.members))
+
     def each(self, method: Callable[..., PyTree], *stacks: PyTree) -> PyTree:
         return tuple(method(*own) for own in zip(self.members, *stacks, strict=True))
 
@@ -210,6 +219,21 @@ class Assorted(Components):
 
     def draw(self, key: Array, stack: PyTree, label: Array) -> Array:
         return self.gather(lambda model, one: model.draw(key, one), stack)[label]
+
+
+class _OnItsSupport(Model):
+    """A pilot that fits a model to just the rows that it can read."""
+
+    model: Model
+
+    def template(self, sample: Rows, key: Array) -> PyTree:
+        return self.model.template(sample, key)
+
+    def summarise(self, params: PyTree, block: Block) -> Summary:
+        return self.model.summarise(params, within_support(self.model, block)[0])
+
+    def update(self, params: PyTree, summary: Summary, prior: Any) -> PyTree:
+        return self.model.update(params, summary, prior)
 
 
 def within_support(model: Model, block: Block) -> tuple[Block, Array]:

@@ -30,7 +30,7 @@ def explain_degenerate(family: ExponentialFamily, sample: Block, names: list[str
         )
     for column in np.flatnonzero((np.nanmin(x, 1) == np.nanmax(x, 1)) & family._movable):
         value = np.nanmin(x[column])
-        return f"{names[column]} is constant ({value:g}), so its variance is 0 and the maximum does not exist. {remedy}"
+        return f"{names[column]} is constant ({value:g}), so the maximum does not exist. {remedy}"
     complete = x[:, ~np.isnan(x).any(0)]
     can_tell = isinstance(family, FullNormal) and complete.shape[1] > columns
     if can_tell and (related := dependent_columns(complete - complete.mean(1, keepdims=True))):

@@ -20,7 +20,7 @@ from infogeo.models.model import Form, Layout, Model, Step, Summary
 from infogeo.models.placed import Placed, recentred
 from infogeo.models.pseudo import Fading, Pull, bind_prior
 from infogeo.models.rows import Block, Rows, weighted_spread
-from infogeo.numerics.fixed_point import select
+from infogeo.numerics.fixed_point import is_failure, select
 from infogeo.numerics.newton import Expansion, Root
 from infogeo.numerics.status import Status
 
@@ -276,6 +276,22 @@ class FamilyModel(Model):
     def placed(self, named: dict[str, Array], like: Placed) -> Placed:
         point = Placed.from_params(self.family, named, like.frame)
         return poison(point, self.family._contains(jax.lax.stop_gradient(point.theta)))
+
+    def final_status(self, params: Placed, status: Array) -> Array:
+        if not (self.gaps and isinstance(self.family, FullNormal)):
+            return status
+        # With missing cells the likelihood can stay bounded on the way to a singular covariance.
+        inflation = jnp.diagonal(self.family._precision(params.theta)) * jnp.diagonal(
+            self.family._moments(params.theta)[1]
+        )
+        return jnp.where(~is_failure(status) & (inflation.max() > 1e6), Status.BOUNDARY, status)
+
+    def describe(self, status: Status, params: Placed) -> str | None:
+        if status == Status.BOUNDARY and isinstance(self.family, FullNormal):
+            return (
+                "The maximum does not exist: the covariance tends to a singular one. A prior gives a regular fit."
+            )
+        return None
 
     def implied(self, params: Placed) -> Array:
         return params.eta

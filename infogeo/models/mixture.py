@@ -212,7 +212,7 @@ class Mixture(Model):
 
     @property
     def pilots(self) -> tuple[Model, ...]:
-        return self.parts.models
+        return self.parts.pilots
 
     def with_pilots(self, fits: tuple[PyTree, ...], sample: Rows) -> Model:
         block = jax.lax.stop_gradient(sample.flat())

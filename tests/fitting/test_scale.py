@@ -1,0 +1,177 @@
+"""The same fit wherever the rows lie, and whatever happens to the process."""
+
+import _thread
+import functools
+import socket
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+
+import infogeo as ig
+from infogeo.fitting import layouts
+from infogeo.fitting.sources import open_source
+from tests.fitting import scale_cases
+from tests.samples import BLOBS
+
+MIXTURE, X = ig.Mixture(ig.families.MultivariateNormal(2), 2), scale_cases.cases()["mixture"][1]["data"]
+
+
+@functools.cache
+def on_one_device():
+    return scale_cases.fit_all(lambda given: given)
+
+
+def spawn(*arguments, **options):
+    command = [sys.executable, "-m", "tests.fitting.scale_cases", *map(str, arguments)]
+    return subprocess.Popen(command, cwd=Path(__file__).parents[2], **options)
+
+
+def assert_matches_one_device(path):
+    with np.load(path) as results:
+        for name, truth in on_one_device().items():
+            np.testing.assert_allclose(results[name], truth, atol=1e-9, rtol=0, err_msg=name)
+
+
+def test_four_devices(tmp_path):
+    assert spawn("on_four_devices", tmp_path / "out.npz").wait() == 0
+    assert_matches_one_device(tmp_path / "out.npz")
+    with np.load(tmp_path / "out.npz") as results:
+        np.testing.assert_allclose(
+            results["explicit"], ig.fit(MIXTURE, X[:-1], tol=1e-11).params["covariance"], atol=1e-9
+        )
+        assert "all-reduce" in str(results["program"]) and "all-gather" not in str(results["program"])
+
+
+def test_two_processes_with_unequal_shards(tmp_path):
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    processes = [spawn("as_one_of_two_processes", tmp_path / f"{index}.npz", index, port) for index in (0, 1)]
+    try:
+        assert [process.wait(280) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    for index in (0, 1):
+        assert_matches_one_device(tmp_path / f"{index}.npz")
+
+
+class Sliceable:
+    """What Zarr, HDF5 and Dask arrays have in common."""
+
+    shape, dtype = X.shape, X.dtype
+
+    def __getitem__(self, rows):
+        assert isinstance(rows, slice)
+        return X[rows]
+
+
+def test_rows_out_of_core(tmp_path):
+    np.save(tmp_path / "x.npy", X)
+    chunks = np.split(X, [10, 10, 5000])
+    weighted = [{"data": chunk, "weights": np.ones(len(chunk))} for chunk in chunks]
+    for source in (np.load(tmp_path / "x.npy", mmap_mode="r"), Sliceable(), chunks, lambda: iter(chunks), weighted):
+        fit = ig.fit(MIXTURE, source, tol=1e-11)
+        np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=1e-9)
+
+
+def test_a_source_that_changes_between_passes_is_refused():
+    spent = iter(np.split(X, [3000, 6000]))
+    with pytest.raises(ValueError, match="same rows on every pass"):
+        ig.fit(MIXTURE, lambda: spent)
+
+
+def test_the_layout_for_accelerators_gives_the_same_fit(monkeypatch):
+    device, truth = layouts.default_device(), on_one_device()["mixture"]
+    for module in ("sources", "scoring"):
+        monkeypatch.setattr(
+            f"infogeo.fitting.{module}.default_device", lambda: device._replace(compiled_steps=True)
+        )
+    assert open_source(MIXTURE, X, {}).resident is not None
+    np.testing.assert_allclose(ig.fit(MIXTURE, X, tol=1e-11).params["covariance"], truth, atol=1e-9)
+
+
+@pytest.mark.parametrize("name", scale_cases.cases())
+def test_a_step_lowers_for_cuda_with_no_callback_and_at_full_precision(name):
+    model, given, _ = scale_cases.cases()[name]
+    given = {key: jax.numpy.asarray(array[:500], np.float32) for key, array in given.items()}
+    text = (
+        jax.jit(lambda given: ig.fit(model, **given).params)
+        .trace(given)
+        .lower(lowering_platforms=("cuda",))
+        .as_text()
+    )
+    products = [line for line in text.splitlines() if "dot_general" in line]
+    assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
+    assert "callback" not in text
+
+
+def test_a_fit_killed_in_the_middle_of_a_save_resumes_to_the_same_result(tmp_path):
+    path = tmp_path / "fit.checkpoint"
+    with spawn("hanging_in_the_third_save", path, stdout=subprocess.PIPE) as process:
+        assert process.stdout.readline() == b"saving\n"
+        process.kill()
+    assert path.exists()
+    resumed, straight = scale_cases.slow_fit(path), scale_cases.slow_fit(None)
+    np.testing.assert_array_equal(resumed.trace, straight.trace)
+    np.testing.assert_array_equal(resumed.params["covariance"], straight.params["covariance"])
+    with pytest.raises(ValueError, match="another fit"):
+        ig.fit(MIXTURE, X[1:], checkpoint=path, accelerate=False)
+
+
+def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
+    (tmp_path / "notes").write_text("mine")
+    with pytest.raises(ValueError, match="not a checkpoint"):
+        ig.fit(MIXTURE, BLOBS, checkpoint=tmp_path / "notes")
+    assert (tmp_path / "notes").read_text() == "mine"
+
+
+@pytest.mark.parametrize("x", [BLOBS, X], ids=["compiled chunks", "host steps"])
+def test_ctrl_c_ends_an_endless_fit_and_keeps_its_progress(x):
+    truth = ig.fit(MIXTURE, x, init=ig.fit(MIXTURE, x))
+    timer = threading.Timer(1.5, _thread.interrupt_main)
+    timer.start()
+    with pytest.raises(KeyboardInterrupt) as interruption:
+        ig.fit(MIXTURE, x, init=truth, tol=0, max_steps=10**9)
+    assert interruption.value.fit.steps > 0
+    assert interruption.value.fit.log_likelihood == pytest.approx(truth.log_likelihood)
+
+
+def test_the_progress_bar(capsys):
+    ig.fit(MIXTURE, X, progress=True)
+    assert "Fitting" in capsys.readouterr().err
+
+
+def test_an_endless_stream_approaches_the_fit_of_all_its_rows():
+    stream, exact = ig.Online(MIXTURE), ig.Online(ig.families.MultivariateNormal(2))
+    for chunk in np.array_split(X, 30):
+        fit, single = stream.update(chunk), exact.update(chunk)
+    np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=0.06)
+    np.testing.assert_allclose(single.params["covariance"], np.cov(X.T, bias=True), rtol=1e-10)
+
+
+def test_other_row_counts_seeds_and_strengths_compile_nothing():
+    def work(rows, number):
+        family = ig.families.MultivariateNormal(2)
+        prior = ig.Prior(family, {"mean": [0, number], "covariance": np.eye(2)}, strength=number)
+        for given in (prior, "auto"):
+            ig.fit(ig.Mixture(family, 2), X[:rows], prior=given, key=number, tol=1e-6 / number).posterior(
+                X[: 100 * number]
+            )
+
+    compiles = []
+
+    def count(event, *_, **__):
+        compiles.extend([event] * ("backend_compile" in event))
+
+    for rows in (300, 6000):
+        work(rows, 1)
+        jax.monitoring.register_event_duration_secs_listener(count)
+        work(rows * 3 // 2, 2)
+        jax.monitoring.unregister_event_duration_listener(count)
+    assert not compiles

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import infogeo as ig
+from tests.samples import BLOBS
+
+F = ig.families
+
+
+def marginal_density(row, mean, covariance):
+    seen = ~np.isnan(row)
+    return (
+        stats.multivariate_normal.pdf(row[seen], mean[seen], covariance[np.ix_(seen, seen)]) if seen.any() else 1.0
+    )
+
+
+def test_gaps_that_depend_on_another_column_do_not_bias_the_fit():
+    z = np.random.default_rng(2).standard_normal((200, 2))
+    x = np.column_stack([z[:, 0], np.where(z[:, 0] > 0, np.nan, z @ [0.8, 0.6])])
+    fit = ig.fit(F.MultivariateNormal(2), x)
+    np.testing.assert_allclose(fit.params["mean"], [0.0607526, 0.1090552], atol=3e-7)
+    np.testing.assert_allclose(
+        fit.params["covariance"], [[0.9517569, 0.9196837], [0.9196837, 1.3167244]], atol=3e-7
+    )
+    regression = 0.1090552 + 0.9196837 / 0.9517569 * (x[:, 0] - 0.0607526)
+    np.testing.assert_allclose(fit.impute(x), np.where(np.isnan(x), regression[:, None], x), atol=2e-6)
+
+
+def test_an_empty_row_changes_nothing():
+    model, x = ig.Mixture(F.MultivariateNormal(2), 2), np.vstack([BLOBS[:300], [np.nan, np.nan]])
+    fit, plain = ig.fit(model, x, prior=None), ig.fit(model, BLOBS[:300], prior=None)
+    np.testing.assert_allclose(fit.params["covariance"], plain.params["covariance"], rtol=1e-6)
+    assert fit.log_prob(x)[-1] == pytest.approx(0, abs=1e-12)
+    np.testing.assert_allclose(fit.posterior(x)[-1], fit.params["weights"])
+
+
+@pytest.mark.parametrize("covariance", ["full", "diag", "spherical"])
+def test_a_mixture_in_which_nearly_every_row_has_its_own_pattern(covariance):
+    rng = np.random.default_rng(0)
+    x = 1e7 + rng.normal(size=(300, 9)) @ (np.eye(9) + 0.2) + 4 * (np.arange(300) % 2)[:, None]
+    x[rng.random(x.shape) < 0.25] = np.nan
+    fit = ig.fit(ig.Mixture(F.MultivariateNormal(9, covariance), 2), x, prior=None, starts=3)
+    spreads = fit.params["covariance"] if covariance == "full" else [np.eye(9) * v for v in fit.params["variance"]]
+
+    def log_likelihood(shift=0.0, stretch=1.0):
+        parts = list(zip(fit.params["weights"], fit.params["mean"] + shift, spreads, strict=True))
+        return sum(np.log(sum(w * marginal_density(row, m, stretch * c) for w, m, c in parts)) for row in x)
+
+    assert fit.converged and np.diff(fit.trace).min() > -1e-9
+    assert fit.log_likelihood == pytest.approx(log_likelihood(), abs=1e-6)
+    assert log_likelihood(shift=1e-3) == pytest.approx(log_likelihood(shift=-1e-3), abs=1e-5)
+    assert log_likelihood(stretch=1.0001) == pytest.approx(log_likelihood(stretch=0.9999), abs=1e-6)
+
+
+def test_correlations_that_no_covariance_has_are_not_returned():
+    rng, x = np.random.default_rng(0), np.full((300, 3), np.nan)
+    for part, (pair, correlation) in enumerate([([0, 1], 0.9), ([1, 2], 0.9), ([0, 2], -0.9)]):
+        x[100 * part : 100 * part + 100, pair] = rng.multivariate_normal(
+            [0, 0], [[1, correlation], [correlation, 1]], 100
+        )
+    with pytest.warns(ig.FitWarning, match="singular"):
+        fit = ig.fit(F.MultivariateNormal(3), x)
+    # This near a singular covariance, the objective itself has only seven digits.
+    assert np.linalg.eigvalsh(fit.params["covariance"])[0] > 0 and np.diff(fit.trace).min() > 1e-7 * fit.trace[-1]
+
+
+def test_a_product_fits_each_column_to_what_is_seen_of_it():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([rng.normal(5, 2, 200), rng.poisson(3, (200, 2)), rng.choice(3, 200, p=[0.2, 0.6, 0.2])])
+    x[rng.random(x.shape) < 0.3] = np.nan
+    fit = ig.fit(ig.Product(F.Normal(), ig.Independent(F.Poisson(), 2), F.Categorical(3)), x)
+    assert fit.params["variance_0"] == pytest.approx(np.nanvar(x[:, 0]))
+    np.testing.assert_allclose(fit.params["rate_1"], np.nanmean(x[:, 1:3], 0), rtol=1e-6)
+    assert fit.params["probability_2"][0] == pytest.approx(np.sum(x[:, 3] == 0) / np.sum(x[:, 3] >= 0))
+    np.testing.assert_allclose(fit.impute(x), np.where(np.isnan(x), [*np.nanmean(x[:, :3], 0), 1], x), rtol=1e-6)
