@@ -145,9 +145,9 @@ class Decoder:
                 "The fit holds code of your own, such as a psi, and files hold no code. Build that family or model "
                 "again and pass it: ig.load(path, family=…)."
             )
-        if len(given) != 1 and position >= len(given):
+        if not given:
             raise ValueError(f"The family or model that was passed is not the one that was saved: it lacks {slot}.")
-        return given[min(position, len(given) - 1)]
+        return given[position % len(given)]  # a family may appear more than once, as in its own prior
 
     def _record(self, name: str, kinds: list[type], fields: dict[str, Any]) -> Any:
         """The record of whichever of these classes has such fields."""

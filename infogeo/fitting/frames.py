@@ -207,8 +207,6 @@ def _without_empty_rows(weights: Any, sources: list[Cells]) -> tuple[Any, np.nda
     """The weights with 0 for a row that has no cell at all, as spreadsheets leave them, and which rows count."""
     filled = np.zeros(len(sources[0].array), bool)
     for cells in sources:
-        if len(cells.array) != len(filled):
-            raise ValueError(f"Column {cells.name!r} has {len(cells.array)} rows, but the data have {len(filled)}.")
         filled |= ~np.isnan(cells.array)
     if weights is None:
         return (None if filled.all() or not filled.any() else filled.astype(np.float64)), filled
@@ -234,12 +232,17 @@ def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any
         found["data"] = array_cells(data)
     for name in (name for name, sources in found.items() if not sources):
         raise ValueError(f"{name} have no columns.")
+    lengths = {name: len(sources[0].array) for name, sources in found.items()}
+    if len(set(lengths.values())) > 1:
+        raise ValueError(f"The numbers of rows differ: {lengths}.")
 
     extras = {name: value if name in ("covariates", "labels") else _numbers(value) for name, value in extras.items()}
     library = next((str(frame.implementation) for frame in frames.values()), None)
     schema, counted = Schema(library=library if "data" in frames or not placeholders else None), True
     if "data" in found:
-        everything = [cells for name in ("data", "covariates", "labels") for cells in found.get(name, ())]
+        # An intercept that was added to the covariates does not make an empty row any less empty.
+        varying = [cells for cells in found.get("covariates", ()) if not (cells.array == 1).all()]
+        everything = [*found["data"], *varying, *found.get("labels", ())]
         if all(name in found or extras.get(name) is None for name in ("covariates", "labels")):
             weights, counted = _without_empty_rows(extras.get("weights"), everything)
             extras |= {} if weights is None else {"weights": weights}

@@ -15,6 +15,8 @@ from infogeo.models.components import Copies
 from infogeo.models.family import FamilyModel
 from infogeo.models.mixture import Mixture
 
+_AXES_OVER_COLUMNS = {"mixing": 1, "mean": 1, "noise_variance": 1, "noise_covariance": 2}
+
 
 class _Line(NamedTuple):
     column: str
@@ -73,7 +75,7 @@ def _model_lines(model: Any, params: dict[str, np.ndarray], schema: Schema) -> I
         return
     names, owner = [str(column.name) for column in columns], type(model).__name__ if family is None else family.name
     for name, values in params.items():
-        labels = [schema.terms] if name == "coefficients" else [names] if name in ("mixing", "mean", "noise") else []
+        labels = [schema.terms] if name == "coefficients" else [names] * _AXES_OVER_COLUMNS.get(name, 0)
         labels = [own for own in labels if values.shape[1:2] == (len(own),)]
         for _, label, own in _entries(name, values, labels):
             yield _Line(names[0] if len(names) == 1 else "", owner, label, own)
@@ -88,18 +90,31 @@ def as_dataframe(columns: dict[str, Any], library: str | None) -> Any:
     return nw.from_dict(columns, backend=installed[0]).to_native()  # type: ignore
 
 
-def tabulate(model: Any, params: dict[str, Any], schema: Schema) -> Any:
-    """One line per number in `params`, with a column of values for each of a mixture's components."""
+def _has_copies(model: Any) -> bool:
+    return isinstance(model, Mixture) and isinstance(model.parts, Copies)
+
+
+def component_names(model: Any, schema: Schema) -> list[str]:
+    """What the labels called each of a mixture's components, or else its number."""
+    named = (schema.labels and schema.labels.categories) or ()
+    count = model.components if isinstance(model, Mixture) else 1
+    return [*map(str, named), *(f"component {place}" for place in range(len(named), count))]
+
+
+def component_lines(model: Any, params: dict[str, Any], schema: Schema) -> list[_Line]:
+    """A line for each number in `params`, with a value for each of a mixture's components."""
     params = {name: np.asarray(values, np.float64) for name, values in params.items()}
-    if isinstance(model, Mixture) and isinstance(model.parts, Copies):
-        lines = [_Line("", "Mixture", "weights", params.pop("weights"))] if "weights" in params else []
-        lines += _model_lines(model.parts.model, params, schema)
-        named = (schema.labels and schema.labels.categories) or ()
-        headings = [*map(str, named), *(f"component {place}" for place in range(len(named), model.components))]
-    else:
-        lines = list(_model_lines(model, {name: values[None] for name, values in params.items()}, schema))
-        headings = ["value"]
+    if not _has_copies(model):
+        return list(_model_lines(model, {name: values[None] for name, values in params.items()}, schema))
+    lines = [_Line("", "Mixture", "weights", params.pop("weights"))] if "weights" in params else []
+    return [*lines, *_model_lines(model.parts.model, params, schema)]
+
+
+def tabulate(model: Any, params: dict[str, Any], schema: Schema) -> Any:
+    """`component_lines` as a DataFrame, of the library that the data came in."""
+    lines = component_lines(model, params, schema)
     table: dict[str, Any] = {field: [getattr(line, field) for line in lines] for field in _Line._fields[:3]}
-    values = np.array([line.values for line in lines]).T
+    headings = component_names(model, schema) if _has_copies(model) else ["value"]
     headings = [f"component {name}" if name in table else name for name in headings]
+    values = np.array([line.values for line in lines]).T
     return as_dataframe(table | dict(zip(headings, values, strict=True)), schema.library)

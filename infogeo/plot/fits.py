@@ -1,0 +1,82 @@
+"""The course of a fit, the choice among fits, and what they found."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from infogeo.fitting.separated import separate
+from infogeo.fitting.tabulate import component_lines, component_names
+from infogeo.plot.canvas import as_fit, axes_or_current
+
+
+def trace(fit: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes:
+    """How far the objective was below its best after each pass, on a log scale."""
+    fit, ax = as_fit(fit), axes_or_current(ax)
+    objective = np.asarray(fit.trace, np.float64)[: int(fit.steps) + 1]
+    gaps = np.nanmax(objective) - objective
+    ax.plot(np.where(gaps > 0, gaps, np.nan), marker="." if len(gaps) <= 100 else None, label=label)
+    if (gaps > 0).any():
+        ax.set_yscale("log")
+    ax.set(xlabel="passes over the data", ylabel="best objective − objective")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if label:
+        ax.legend(frameon=False)
+    return ax
+
+
+def selection(fits: Any, criterion: str = "bic", *, ax: Axes | None = None) -> Axes:
+    """A criterion against the number of components, with the lowest ringed.
+
+    Args:
+        fits: Fits or fitted estimators: a list, or a dict by their labels on the axis.
+        criterion: "bic" or "aic".
+    """
+    if criterion not in ("bic", "aic"):
+        raise ValueError(f'criterion must be "bic" or "aic", not {criterion!r}.')
+    found = [as_fit(fit) for fit in (fits.values() if isinstance(fits, Mapping) else fits)]
+    labels = list(fits) if isinstance(fits, Mapping) else [getattr(fit.model, "components", 1) for fit in found]
+    values, ax = np.array([float(getattr(fit, criterion)) for fit in found]), axes_or_current(ax)
+    (line,) = ax.plot(values, marker="o")
+    best = int(np.nanargmin(values))
+    ax.plot(best, values[best], "o", markersize=14, markerfacecolor="none", color=line.get_color())
+    ax.set_xticks(range(len(labels)), list(map(str, labels)))
+    ax.set_xlabel("components" if all(isinstance(label, int | np.integer) for label in labels) else "model")
+    ax.set_ylabel(f"{criterion.upper()} (lower is better)")
+    return ax
+
+
+def profiles(fit: Any, parameter: str = "probability", *, ax: Axes | None = None) -> Axes:
+    """One parameter of every column that has it, with a marker for each component: a latent class's profile."""
+    fit, ax = as_fit(fit), axes_or_current(ax)
+    every = component_lines(fit.model, fit.params, fit.schema)
+    lines = [line for line in every if line.parameter.partition("[")[0] == parameter]
+    if not lines:
+        known = sorted({line.parameter.partition("[")[0] for line in every})
+        raise ValueError(f"The fit has no parameter {parameter!r}. It has {known}.")
+    shares = np.atleast_1d(fit.params.get("weights", 1.0))
+    for index, name in enumerate(component_names(fit.model, fit.schema)):
+        values = [line.values[index] for line in lines]
+        ax.plot(values, range(len(lines)), "o-", lw=0.8, color=f"C{index}", label=f"{name} ({shares[index]:.0%})")
+    ax.set_yticks(range(len(lines)), [line.column + line.parameter.removeprefix(parameter) for line in lines])
+    ax.set(xlabel=parameter, ylim=(len(lines) - 0.5, -0.5))
+    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(3, len(shares)), fontsize="small")
+    return ax
+
+
+def sources(fit: Any, data: Any, *, time: Any = None, ax: Axes | None = None) -> Axes:
+    """Each separated source along the rows, one under the other, in a band of two posterior standard deviations."""
+    found, ax = separate(as_fit(fit), data), axes_or_current(ax)
+    means, margins = np.asarray(found.means).T, 2 * np.sqrt(found.variances).T
+    along = np.arange(means.shape[1]) if time is None else np.asarray(time)
+    tops, bottoms = (means + margins).max(1), (means - margins).min(1)
+    baselines = -np.cumsum(np.append(0, 1.05 * (tops[1:] - bottoms[:-1])))
+    for index, (mean, margin) in enumerate(zip(means + baselines[:, None], margins, strict=True)):
+        ax.fill_between(along, mean - margin, mean + margin, color=f"C{index}", alpha=0.25, lw=0)
+        ax.plot(along, mean, color=f"C{index}", lw=0.8)
+    ax.set_yticks(baselines, [f"source {index}" for index in range(len(means))])
+    ax.set_xlabel("row" if time is None else "time")
+    ax.margins(x=0)
+    return ax
