@@ -1,12 +1,12 @@
 """The course of a fit, the choice among fits, and what they found."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
+from infogeo.fitting.selection import Selection
 from infogeo.fitting.separated import separate
 from infogeo.fitting.tabulate import component_lines, component_names
 from infogeo.plot.canvas import as_fit, axes_or_current
@@ -27,24 +27,29 @@ def trace(fit: Any, *, label: str | None = None, ax: Axes | None = None) -> Axes
     return ax
 
 
-def selection(fits: Any, criterion: str = "bic", *, ax: Axes | None = None) -> Axes:
-    """A criterion against the number of components, with the lowest ringed.
+def selection(selected: Any, criterion: str = "bic", *, ax: Axes | None = None) -> Axes:
+    """A criterion against the number of components, with a line for each kind of model and the lowest ringed.
 
     Args:
-        fits: Fits or fitted estimators: a list, or a dict by their labels on the axis.
-        criterion: "bic" or "aic".
+        selected: The result of `ig.select`, or a list of fits or fitted estimators.
+        criterion: "bic", "aic" or "icl".
     """
-    if criterion not in ("bic", "aic"):
-        raise ValueError(f'criterion must be "bic" or "aic", not {criterion!r}.')
-    found = [as_fit(fit) for fit in (fits.values() if isinstance(fits, Mapping) else fits)]
-    labels = list(fits) if isinstance(fits, Mapping) else [getattr(fit.model, "components", 1) for fit in found]
-    values, ax = np.array([float(getattr(fit, criterion)) for fit in found]), axes_or_current(ax)
-    (line,) = ax.plot(values, marker="o")
-    best = int(np.nanargmin(values))
-    ax.plot(best, values[best], "o", markersize=14, markerfacecolor="none", color=line.get_color())
-    ax.set_xticks(range(len(labels)), list(map(str, labels)))
-    ax.set_xlabel("components" if all(isinstance(label, int | np.integer) for label in labels) else "model")
-    ax.set_ylabel(f"{criterion.upper()} (lower is better)")
+    if criterion not in ("bic", "aic", "icl"):
+        raise ValueError(f'criterion must be "bic", "aic" or "icl", not {criterion!r}.')
+    if isinstance(selected, Selection):
+        rows = [(row.get("covariance", row.get("model")), row.get("components", 1), row[criterion]) for row in selected.table]
+    else:
+        fits = list(map(as_fit, selected))
+        rows = [(None, getattr(fit.model, "components", 1), float(getattr(fit, criterion))) for fit in fits]
+    ax, kinds = axes_or_current(ax), dict.fromkeys(kind for kind, _, _ in rows)
+    for kind in kinds:
+        ax.plot(*np.array(sorted(row[1:] for row in rows if row[0] == kind)).T, marker="o", label=kind)
+    best = rows[np.nanargmin([value for _, _, value in rows])]
+    ax.plot(*best[1:], "o", markersize=14, markerfacecolor="none", color="black")
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.set(xlabel="components", ylabel=f"{criterion.upper()} (lower is better)")
+    if len(kinds) > 1:
+        ax.legend(frameon=False)
     return ax
 
 

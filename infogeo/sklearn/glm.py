@@ -62,7 +62,7 @@ class GLM(RegressorMixin, Estimator):
         if y is None:
             raise ValueError("GLM requires y to be passed, but the target y is None.")
         with self._all_or_nothing():
-            X, family = self._read(X, reset=True), Normal() if self.family is None else self.family
+            X, family = self._read(X, reset=True, ensure_min_samples=2), Normal() if self.family is None else self.family
             model, self._has_intercept = Regression(family), bool(self.fit_intercept)
             y = np.asarray(y) if as_frame(y) is None else y
             if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
@@ -85,6 +85,11 @@ class GLM(RegressorMixin, Estimator):
         """The mean response of each row; for a `Categorical` family, each class's probability."""
         X = self._read(X)
         return self.result_.predict(self._design(X), offset=offset)
+
+    @fitted
+    def n_iter_(self) -> int:
+        """Passes over the data, with the first, since the start is often the answer already."""
+        return int(self.result_.steps) + 1
 
     @fitted
     def coef_(self) -> np.ndarray:
