@@ -128,8 +128,9 @@ class ExponentialFamily(Audited):
     def _log_density(self, theta: Array, x: Array) -> Array:
         """log p(x | θ) for a complete observation in the support."""
         statistic = self._statistic(x)
-        statistic = jnp.where(jnp.isinf(statistic) & (theta == 0), 0, statistic)
-        return theta @ statistic - self._psi(theta) + self._log_base(x)
+        terms = theta * jnp.where(jnp.isinf(statistic) & (theta == 0), 0, statistic)
+        # A few terms added one by one fuse with the rest, which a reduction does not.
+        return (sum(terms) if len(terms) <= 4 else terms.sum()) - self._psi(theta) + self._log_base(x)
 
     def _sample(self, key: Array, theta: Array) -> Array:
         return self._observed.draw(key, theta)
