@@ -3,30 +3,41 @@
 from infogeo import families
 from infogeo.families.estimates import bayes_density, bayes_estimate, delta_project
 from infogeo.families.exponential import ExponentialFamily
+from infogeo.families.integrated import Truncated
 from infogeo.families.mixture_family import MixtureFamily
 from infogeo.families.products import Independent, Product
+from infogeo.families.subfamily import Subfamily
 from infogeo.families.supports import Integers, Interval
+from infogeo.families.transformed import Transformed
 from infogeo.fitting.ending import CollapseError
 from infogeo.fitting.fit import Interrupted, fit
 from infogeo.fitting.online import Online
 from infogeo.fitting.result import Fit
+from infogeo.fitting.saving import load
+from infogeo.fitting.selection import select
+from infogeo.fitting.separated import separate
 from infogeo.fitting.sharding import shard_rows
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.embedded import Embedded
 from infogeo.geometry.manifold import Manifold
 from infogeo.geometry.measures import PositiveMeasures
+from infogeo.geometry.projection import alternate, e_project, m_project
+from infogeo.geometry.submanifolds import Curved, EFlat, MFlat
 from infogeo.models.columns import Columns
 from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model
 from infogeo.models.regression import Regression
+from infogeo.models.separation import SourceSeparation
 from infogeo.numerics.status import DegenerateError, FitWarning, Status
 from infogeo.priors.prior import Prior
 
 __all__ = [
     "CollapseError",
     "Columns",
+    "Curved",
     "DegenerateError",
     "DuallyFlat",
+    "EFlat",
     "Embedded",
     "ExponentialFamily",
     "Fit",
@@ -35,6 +46,7 @@ __all__ = [
     "Integers",
     "Interrupted",
     "Interval",
+    "MFlat",
     "Manifold",
     "Mixture",
     "MixtureFamily",
@@ -44,11 +56,21 @@ __all__ = [
     "Prior",
     "Product",
     "Regression",
+    "SourceSeparation",
     "Status",
+    "Subfamily",
+    "Transformed",
+    "Truncated",
+    "alternate",
     "bayes_density",
     "bayes_estimate",
     "delta_project",
+    "e_project",
     "families",
     "fit",
+    "load",
+    "m_project",
+    "select",
+    "separate",
     "shard_rows",
 ]

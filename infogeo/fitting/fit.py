@@ -91,7 +91,7 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     if not precision.traced:
         _require_enough_data(model, survey, sample, names)
     model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, names)
-    problem = Problem(model, prior, bool(settings.accelerate and model.accelerates))
+    problem = Problem(model, prior, bool(settings.accelerate and model.is_accelerated(prior)))
 
     checkpoint = None
     if settings.checkpoint is not None:

@@ -99,6 +99,10 @@ class Model(Module):
         """Whether `update` raises the objective, so that a step which lowers it should be shortened."""
         return True
 
+    def is_accelerated(self, prior: Any) -> bool:
+        """Whether quasi-Newton leaps help under this prior."""
+        return self.accelerates
+
     def summarise(self, params: PyTree, block: Block) -> Summary:
         weights = block.weights
         return Summary(self.log_prob(params, block) @ weights, weights.sum(), self.statistics(params, block))

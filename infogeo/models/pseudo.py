@@ -91,8 +91,10 @@ class Fading(Pull):
         return jax.tree.map(lambda tail, floor: self.unit * (tail + floor), *parts)
 
     def holds_up(self, family: ExponentialFamily, point: Placed, count: Array) -> Array:
-        # A direction that only the floor holds up costs it ½ per observation.
-        return self._floor_penalty(family, point) > jnp.maximum(count / self.unit, 1) / 4
+        # A direction that only the floor holds up costs it ½ for each row beyond the `dim` that the tail offsets.
+        rows = count / self.unit
+        excess = jnp.maximum(rows - family.dim, jnp.clip(rows, 0.5, max(0.5, family.dim / 4)))
+        return self._floor_penalty(family, point) > excess / 4
 
 
 def bind_prior(family: ExponentialFamily, prior: Any, like: Placed) -> Pull:

@@ -28,7 +28,7 @@ def cases():
             {"data": outcome, "covariates": design},
             "coefficients",
         ),
-        # "separation": (ig.SourceSeparation(2, components=2), {"data": mixed}, "mixing"),
+        "separation": (ig.SourceSeparation(2, components=2), {"data": mixed}, "mixing"),
     }
 
 
