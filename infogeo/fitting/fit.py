@@ -66,7 +66,7 @@ def _require_enough_data(model: Model, survey: Survey, sample: Sample, names: li
     for column in np.flatnonzero(survey.observed == 0):
         raise ValueError(f"{names[column]} has no values: it is missing (NaN) in every row. Drop it.")
     components = getattr(model, "components", 1)
-    if sample.distinct is None or not sample.whole or sample.distinct >= components:
+    if sample.distinct is None or sample.distinct >= components:
         return
     held = f"{sample.distinct} distinct rows" if survey.rows >= components else f"{int(survey.rows)} rows"
     raise ValueError(f"{components} components need at least as many distinct rows, but the data have only {held}.")

@@ -1,4 +1,4 @@
-"""Rows on a device: packed into blocks on the host, or sliced where they already lie."""
+"""How each kind of device is fed, and rows that are read where they already lie."""
 
 import dataclasses
 import functools
@@ -16,8 +16,6 @@ from jaxtyping import PyTree
 
 from infogeo.fitting.table import Table
 from infogeo.models.rows import Block, Rows
-
-_ALIGNMENT = 64  # XLA's CPU runtime adopts a buffer aligned like this instead of copying it
 
 
 class Device(NamedTuple):
@@ -45,61 +43,6 @@ def default_device() -> Device:
         return Device(2**28, (1024, 2**19), 2**31, 2, True)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return Device(2**18, (256, 2048), 2**23, cores, False)
-
-
-class PackedRows(Rows):
-    """Feature-major blocks in a buffer of fixed capacity. The pass stops after `filled` of them, so the
-    rest cost nothing, and a new row count does not recompile."""
-
-    stacked: Block
-    filled: Any
-
-    @property
-    def blocks(self) -> Any:
-        return self.filled
-
-    def block(self, index: Any) -> Block:
-        return jax.tree.map(lambda leaf: jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False), self.stacked)
-
-    def flat(self) -> Block:
-        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2).reshape(*leaf.shape[1:-1], -1), self.stacked)
-
-    def labelled(self, labels: Array) -> Rows:
-        return PackedRows(self.stacked._replace(labels=labels.reshape(self.stacked.weights.shape)), self.filled)
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    size = int(np.prod(shape)) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
-
-
-def pack(table: Table, dtype: np.dtype, block_rows: int, capacity: int, pad_all: bool = False) -> PackedRows:
-    """Rows of NumPy arrays, in `capacity` blocks. Blocks that no row reaches are padded only with `pad_all`."""
-    weights = np.ones(table.rows, dtype) if table.weights is None else table.weights.reshape(-1)
-    dropped = np.zeros(0, int) if table.weights is None else np.flatnonzero(weights == 0)
-    # Padding and rows of weight 0 repeat a row that counts, since 0 · log 0 or 0 · ∞ would be NaN.
-    filler = int(np.argmax(weights != 0)) if len(dropped) else 0
-    whole, rest = divmod(table.rows, block_rows)
-    filled = 0 if len(dropped) == table.rows else whole + bool(rest)
-
-    def blocked(field: np.ndarray, is_weight: bool = False) -> np.ndarray:
-        field = field.reshape(table.rows, -1)
-        buffer = _aligned((capacity, field.shape[1], block_rows), dtype)
-        by_row = buffer.transpose(0, 2, 1)
-        by_row[:whole] = field[: whole * block_rows].reshape(whole, block_rows, field.shape[1])
-        by_row[whole : capacity if pad_all else whole + bool(rest)] = 0 if is_weight else field[filler]
-        if rest:
-            by_row[whole, :rest] = field[whole * block_rows :]
-        if not is_weight:
-            by_row[dropped // block_rows, dropped % block_rows] = field[filler]
-        return buffer
-
-    block = Block(*table._replace(weights=None).map(blocked))
-    labels = None if block.labels is None else block.labels[:, 0]
-    block = block._replace(weights=blocked(weights, True)[:, 0], labels=labels)
-    return jax.device_put(PackedRows(block, np.int32(filled)), may_alias=True)
 
 
 class SlicedRows(Rows):

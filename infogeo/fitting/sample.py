@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from infogeo.fitting.layouts import SlicedRows, pack
+from infogeo.fitting.layouts import SlicedRows
+from infogeo.fitting.packing import pack
 from infogeo.fitting.sources import SMALL_ROWS, DeviceSource, Source
 from infogeo.fitting.survey import Survey
 from infogeo.fitting.table import Table
@@ -106,9 +107,9 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
 
     whole = bool(survey.rows <= capacity)
     with np.errstate(invalid="ignore"):
-        table = _merged(_draw(source, survey, None if whole else capacity))
+        table = _merged(_draw(source, survey, None)) if whole else _draw(source, survey, capacity)
     capacity = SMALL_ROWS if survey.rows <= SMALL_ROWS else capacity
     rows = pack(table, precision.dtype, _BLOCK_ROWS, capacity // _BLOCK_ROWS, pad_all=True)
     size = survey.size if whole else Size(table.weights.sum() * one, one)
     size = Size(*(np.asarray(number, precision.dtype) for number in size))
-    return Sample(DeviceSource(layout, precision, rows), whole, size, table.rows)
+    return Sample(DeviceSource(layout, precision, rows), whole, size, table.rows if whole else None)

@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
-from infogeo.fitting.layouts import PackedRows, SlicedRows, default_device, pack
+from infogeo.fitting.layouts import SlicedRows, default_device
+from infogeo.fitting.packing import PackedRows, pack
 from infogeo.fitting.sources import is_on_host, table_precision
 from infogeo.fitting.survey import count_faults, gap_bound, refuse_first_fault
 from infogeo.fitting.table import Table
@@ -34,7 +35,7 @@ def _by_row(model: Model, score: Any, block: Block, wanted: str) -> tuple[PyTree
 def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -> tuple[PyTree, Array]:
     def over_blocks(score: Any) -> PyTree:
         on_block = jax.jit(lambda index: _by_row(model, score, rows.block(index), wanted), inline=True)
-        shapes, capacity = jax.eval_shape(on_block, rows.filled), len(rows.stacked.weights)
+        shapes, capacity = jax.eval_shape(on_block, rows.blocks), rows.capacity
         blank = jax.tree.map(lambda shape: jnp.zeros((capacity, *shape.shape), shape.dtype), shapes)
 
         def fill(index: Array, done: PyTree) -> PyTree:
@@ -42,7 +43,7 @@ def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -
                 lambda old, new: jax.lax.dynamic_update_index_in_dim(old, new, index, 0), done, on_block(index)
             )
 
-        return jax.lax.fori_loop(0, rows.filled, fill, blank)
+        return jax.lax.fori_loop(0, rows.blocks, fill, blank)
 
     found = model.scorer(params, over_blocks, wanted)
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:]), found)

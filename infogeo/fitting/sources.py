@@ -11,7 +11,8 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
-from infogeo.fitting.layouts import SlicedRows, default_device, pack
+from infogeo.fitting.layouts import SlicedRows, default_device
+from infogeo.fitting.packing import pack
 from infogeo.fitting.table import Table, as_table, is_chunked, rereadable
 from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Layout, Model

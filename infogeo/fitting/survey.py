@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.fitting.layouts import pack
+from infogeo.fitting.packing import pack
 from infogeo.fitting.sources import Source
 from infogeo.fitting.table import Table
 from infogeo.models.model import Model, Size

@@ -32,7 +32,7 @@ class Table(NamedTuple):
     @property
     def columns(self) -> int:
         """The numbers in one row, over all the fields."""
-        return 1 + sum(int(np.prod(field.shape[1:])) for field in self if field is not None)
+        return sum(int(np.prod(field.shape[1:])) for field in self if field is not None)
 
     def map(self, function: Callable[[Any], Any]) -> "Table":
         return Table(*(None if field is None else function(field) for field in self))

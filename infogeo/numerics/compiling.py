@@ -1,5 +1,6 @@
 """`jit` with less overhead per call, and with no more effort spent on compiling than the work repays."""
 
+import bisect
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -17,14 +18,14 @@ def is_tracing() -> bool:
 
 
 @functools.cache
-def _cpu_options(quick: bool) -> dict[str, Any]:
-    """A fit is hundreds of tiny kernels, and XLA's CPU compiler spends about 10 ms on each by default."""
-    if jax.default_backend() != "cpu":
+def _options(effort: int) -> dict[str, Any]:
+    """XLA's settings for an effort of 0, 1 or 2. At 2, its default, each tiny kernel takes 10 ms on a CPU."""
+    if effort == 2 or jax.default_backend() != "cpu":
         return {}
-    # The older code generator takes half as long, but only jax 0.10 has it.
+    # The older code generator takes half as long and its loops up to thrice as long. Only jax 0.10 has it.
     options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
     return options | (
-        {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1} if quick else {}
+        {} if effort else {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
     )
 
 
@@ -46,11 +47,10 @@ def _split(tree: Any) -> tuple[_Skeleton, list[Any]]:
     ]
 
 
-def compiled(function: Callable[..., Any], quick_below: int = 0) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], thresholds: tuple[int, int] = (0, 2**12)) -> Callable[..., Any]:
     """`function`, compiled for its array arguments; all other leaves are static.
 
-    Arguments with fewer than `quick_below` numbers in all get unoptimised code, which compiles several times
-    faster. That suits a function whose work is proportional to its input.
+    The compiler's effort rises as the count of numbers in the arguments passes each of `thresholds`.
     """
 
     def on_arrays(skeleton: _Skeleton, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
@@ -58,13 +58,13 @@ def compiled(function: Callable[..., Any], quick_below: int = 0) -> Callable[...
 
     on_arrays.__name__ = function.__name__
     nested = jax.jit(on_arrays)  # only an outermost `jit` may have options
-    outermost = functools.cache(lambda quick: jax.jit(on_arrays, compiler_options=_cpu_options(quick)))
+    outermost = functools.cache(lambda effort: jax.jit(on_arrays, compiler_options=_options(effort)))
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
         skeleton, arrays = _split(arguments)
-        quick = quick_below > 0 and sum(array.size for array in arrays) < quick_below
-        skeleton, arrays = (nested if is_tracing() else outermost(quick))(skeleton, arrays)
+        effort = bisect.bisect(thresholds, sum(array.size for array in arrays))
+        skeleton, arrays = (nested if is_tracing() else outermost(effort))(skeleton, arrays)
         return skeleton.fill(arrays)
 
     return call
@@ -72,9 +72,9 @@ def compiled(function: Callable[..., Any], quick_below: int = 0) -> Callable[...
 
 def lightly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`compiled`, for a function that repeats a pass over its arguments."""
-    return compiled(function, quick_below=2**13)
+    return compiled(function, (2**13, 2**16))
 
 
 def briefly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`compiled`, for a function that runs once in a fit."""
-    return compiled(function, quick_below=2**17)
+    """`compiled`, for a function that passes over its arguments once."""
+    return compiled(function, (2**14, 2**18))
