@@ -73,7 +73,7 @@ def _aligned(length: int, dtype: np.dtype) -> np.ndarray:
 
 
 def pack(table: Table, dtype: np.dtype, block_rows: int, capacity: int, pad_all: bool = False) -> PackedRows:
-    """Rows of NumPy arrays, uncopied where they can be. Blocks that no row reaches are padded only with `pad_all`."""
+    """Rows of NumPy arrays, uncopied where they can be. With `pad_all`, the spare blocks are padded too."""
     dropped = np.zeros(0, int) if table.weights is None else np.flatnonzero(table.weights == 0)
     # Padding and rows of weight 0 repeat a row that counts, since 0 · log 0 or 0 · ∞ would be NaN.
     filler = int(np.argmax(table.weights != 0)) if len(dropped) else 0

@@ -98,6 +98,10 @@ def is_chunked(model: Model, data: Any) -> bool:
     return callable(data) or isinstance(data, Iterable)
 
 
+def _kept(field: Any) -> Any:
+    return field.copy() if isinstance(field, np.ndarray) and field.flags.writeable else field
+
+
 def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
     """Passes over a source whose chunks are arrays, or dicts of `fit`'s arguments `data`, `weights`, …."""
     first: dict[str, Any] = {}
@@ -108,6 +112,7 @@ def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
         for index, table in enumerate(table for table in tables if table.rows):
             if table.layout != first.setdefault("layout", table.layout):
                 raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {first['layout']}.")
-            yield table
+            # Threads still read a chunk while the next is made, perhaps in the same buffer.
+            yield table if isinstance(source, list | tuple) else table.map(_kept)
 
     return one_pass

@@ -137,7 +137,7 @@ class Copies(Components):
         return self.model.landmarks(per_model[0], block)
 
     def draw(self, key: Array, stack: PyTree, label: Array) -> Array:
-        return self.model.draw(key, jax.tree.map(lambda leaf: leaf[label], stack))
+        return self.model.draw_from(key, stack, label)
 
 
 class Assorted(Components):

@@ -305,6 +305,15 @@ class FamilyModel(Model):
     def free_parameters(self, params: Placed) -> int:
         return self.family.dim
 
+    def draw_from(self, key: Array, stack: Placed, label: Array) -> Array:
+        if not isinstance(self.family, FullNormal):
+            return super().draw_from(key, stack, label)
+        # Factorised before a component is picked, so once for all draws instead of once for each.
+        means, covariances = jax.vmap(self.family._moments)(stack.theta)
+        noise = jax.random.normal(key, means.shape[1:], means.dtype)
+        z = means[label] + jnp.sum(jax.lax.map(jnp.linalg.cholesky, covariances)[label] * noise, 1)
+        return stack.frame.shift[label] + stack.frame.scale[label] * z
+
     def draw(self, key: Array, params: Placed) -> Array:
         z = self.family._sample(key, params.theta).astype(params.theta.dtype)
         return params.frame.shift.reshape(z.shape) + params.frame.scale.reshape(z.shape) * z

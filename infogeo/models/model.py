@@ -295,6 +295,9 @@ class Model(Module):
     def update_stack(self, stack: PyTree, summaries: Summary, priors: Any) -> Step:
         return jax.vmap(lambda *own: as_step(self.update(*own)))(stack, summaries, priors)
 
+    def draw_from(self, key: Array, stack: PyTree, label: Array) -> Array:
+        return self.draw(key, jax.tree.map(lambda leaf: leaf[label], stack))
+
     def stack_rounding(self, stack: PyTree) -> Array:
         return jax.vmap(self.rounding)(stack).max()
 

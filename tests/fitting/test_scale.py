@@ -80,6 +80,16 @@ def test_rows_out_of_core(tmp_path):
         np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=1e-9)
 
 
+def test_a_source_that_refills_one_buffer():
+    def chunks():
+        buffer = np.empty((1024, 2))
+        for chunk in np.split(X[:8192], 8):
+            buffer[:] = chunk
+            yield buffer
+
+    np.testing.assert_allclose(ig.fit(ig.families.MultivariateNormal(2), chunks).params["mean"], X[:8192].mean(0))
+
+
 def test_a_source_that_changes_between_passes_is_refused():
     spent = iter(np.split(X, [3000, 6000]))
     with pytest.raises(ValueError, match="same rows on every pass"):
