@@ -20,13 +20,17 @@ def is_tracing() -> bool:
 @functools.cache
 def _options(effort: int) -> dict[str, Any]:
     """XLA's settings for an effort of 0, 1 or 2. At 2, its default, each tiny kernel takes 10 ms on a CPU."""
-    if effort == 2 or jax.default_backend() != "cpu":
+    if jax.default_backend() != "cpu":
         return {}
-    # The older code generator takes half as long and its loops up to thrice as long. Only jax 0.10 has it.
-    options: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
-    return options | (
-        {} if effort else {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
-    )
+    options: dict[str, Any] = {}
+    if jax.__version_info__ < (0, 11):
+        # Its fused reductions compute a large sum of log(x) + log(2x) wrongly, so only products are fused.
+        options["xla_cpu_experimental_ynn_fusion_type"] = "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"
+        # Its older code generator takes half as long to compile, and up to thrice as long to run.
+        options["xla_cpu_use_fusion_emitters"] = effort == 2
+    if effort == 0:
+        options |= {"xla_backend_optimization_level": 0, "xla_cpu_parallel_codegen_split_count": 1}
+    return options
 
 
 @jax.tree_util.register_static
