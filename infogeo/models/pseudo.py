@@ -9,10 +9,10 @@ from jax import Array
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
-from infogeo.models.placed import Placed, raw_frame
+from infogeo.models.placed import Placed
 from infogeo.models.rows import Block, sorted_draws, weighted_spread
 from infogeo.numerics.module import Module
-from infogeo.priors.prior import Prior, penalty
+from infogeo.priors.prior import penalty
 
 _FLOOR = 1e-9  # the most that the floor counts for, in observations
 
@@ -98,15 +98,7 @@ class Fading(Pull):
 
 
 def bind_prior(family: ExponentialFamily, prior: Any, like: Placed) -> Pull:
-    """A user's `Prior` on the family, with its reference moved into the fit's units."""
-    if not isinstance(prior, Prior):
-        raise ValueError(f'prior must be "auto", None or an ig.Prior, not {prior!r}.')
-    if type(prior.family) is not type(family) or prior.dim != family.dim:
-        raise ValueError(f"The prior is on another family than the {family.name} that is being fitted.")
-    if prior.fixed_delta != 0:
-        raise ValueError("A fit needs a prior with delta = 0.")
-    if prior.named_reference is None:
-        reference = Placed.at(family, raw_frame(family, like.theta.dtype), prior.reference)
-    else:
-        reference = Placed.from_params(family, prior.named_reference, like.frame)
-    return Conjugate(reference, prior.strength, prior.alpha)
+    """A user's `Prior` on the family, or "firth", with the reference moved into the fit's units."""
+    from infogeo.models.proximal import bind  # builds on this module
+
+    return bind(family, prior, like)

@@ -1,0 +1,101 @@
+"""A prior's log-density in each system of coordinates. The functions broadcast, and are compiled by the caller."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from infogeo.families import naming
+from infogeo.families.frame import Frame
+from infogeo.geometry.pointwise import map_items
+from infogeo.priors.coordinates import constrain_log_jacobian, log_jacobian, named_log_volume
+
+
+def _each(function: Callable[[Array], Any], points: Array) -> Any:
+    return map_items(lambda p: function(p), {"p": points}, {"p": 1})
+
+
+def penalty(prior: Any, theta: Array) -> Array:
+    return prior._checked(prior._penalty(theta), theta)
+
+
+def in_natural(prior: Any, theta: Array) -> Array:
+    return prior._checked(prior._log_density(theta), theta)
+
+
+def in_expectation(prior: Any, eta: Array) -> Array:
+    theta = _each(prior.family._to_natural, eta)
+    return -_each(prior.family._log_volume, theta) - penalty(prior, theta)
+
+
+def in_unconstrained(prior: Any, free: Array) -> Array:
+    jacobians = _each(functools.partial(constrain_log_jacobian, prior.family), free)
+    return in_natural(prior, _each(prior.family._constrain, free)) + jacobians
+
+
+def in_chart(owner: tuple[Any, Callable[..., Any]], point: Array) -> Array:
+    prior, function = owner
+
+    def to_natural(point: Array) -> Array:
+        theta = jnp.asarray(function(point), point.dtype)
+        if theta.size != prior.dim:
+            raise ValueError(f"coordinates must return {prior.dim} numbers, but returns shape {theta.shape}.")
+        return theta.reshape(-1)
+
+    return in_natural(prior, _each(to_natural, point)) + _each(functools.partial(log_jacobian, to_natural), point)
+
+
+def shifted(prior: Any, shift: Array) -> Any:
+    """The prior on x − shift, for a family with movable columns and one reference."""
+    family, frame = prior.family, Frame(-shift, jnp.ones_like(shift))
+    if (named := prior.named_reference) is None:
+        return prior._with(reference=family._move_natural(prior.reference, frame)[0])
+    return prior._with(reference=family._natural(**family._move_params(named, frame)), named=None)
+
+
+def location(prior: Any) -> Array:
+    """The reference's mean in the movable columns, near which θ keeps its digits."""
+    return jax.lax.stop_gradient(prior.family._location(prior.family._to_expectation(prior.reference)))
+
+
+def in_named(prior: Any, params: dict[str, Array]) -> Array:
+    family, ranks = (
+        prior.family,
+        {name: len(shape) for name, shape in naming.parameter_shapes(prior.family).items()},
+    )
+    if hasattr(family, "_movable") and family._movable.any() and getattr(prior.reference, "ndim", 0) == 1:
+        shift = location(prior)
+        frame, prior = Frame(-shift, jnp.ones_like(shift)), shifted(prior, shift)
+        params = map_items(lambda **own: family._move_params(own, frame), params, ranks)
+    theta = map_items(family._natural, params, ranks)
+    return _each(functools.partial(named_log_volume, family), theta) - penalty(prior, theta)
+
+
+def in_coordinates(family: Any, coordinates: str) -> Callable[[Any, Array], Array]:
+    known = {"natural": in_natural}
+    known |= {"expectation": in_expectation} if hasattr(family, "_to_natural") else {}
+    known |= {"unconstrained": in_unconstrained} if hasattr(family, "_constrain") else {}
+    if coordinates not in known:
+        raise ValueError(
+            f"coordinates must be a function or, on this manifold, one of {list(known)}, not {coordinates!r}. "
+            "Named parameters are given as a dict."
+        )
+    return known[coordinates]
+
+
+def explain(family: Any, point: Any, coordinates: Any) -> None:
+    """Raise the reason why a density is NaN at concrete points."""
+    if isinstance(point, dict):
+        family.natural(**point)
+    elif coordinates == "natural":
+        family._require_inside(point, "theta")
+    elif coordinates == "expectation":
+        family.to_natural(point)
+    if isinstance(point, dict) or coordinates != "expectation":
+        raise ValueError(
+            "The prior cannot be evaluated here: the point maps outside the domain, or its divergence from the "
+            "references cannot be computed, as when their nodes do not cover its density."
+        )

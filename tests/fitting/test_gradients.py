@@ -1,0 +1,68 @@
+"""Implicit derivatives of `ig.fit`, against finite differences of eager fits."""
+
+import jax
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import infogeo as ig
+from infogeo.families import Normal
+
+RNG = np.random.default_rng(0)
+X, WEIGHTS = np.append(RNG.normal(0, 1, 25), RNG.normal(3.5, 1, 15)), RNG.uniform(0.5, 2, 40)
+PAIR, INIT = ig.Mixture(Normal(), 2), {"mean": [0.0, 3.0], "variance": 1.0}
+NUMBERS = np.array([1.0, 2.0, 3.0, 0.3, 0.5])  # the reference's mean and variance, the strength, δ and α
+
+
+def score(model, prior_of, x, weights, numbers, max_steps=2000):
+    init = INIT if model is PAIR else None
+    result = ig.fit(model, x, weights=weights, prior=prior_of(numbers), init=init, tol=1e-12, max_steps=max_steps)
+    return (
+        result.log_prob(np.array([-1.0, 2.0])).sum()
+        + (result.params["mean"] ** 2).sum()
+        + result.log_likelihood / 10
+    )
+
+
+def on(model):
+    return lambda numbers: ig.Prior(model, {"mean": numbers[0], "variance": numbers[1]}, *numbers[2:])
+
+
+@pytest.mark.parametrize(
+    ("model", "prior_of"),
+    [(Normal(), on(Normal())), (PAIR, lambda numbers: "auto"), (PAIR, on(PAIR))],
+    ids=["family", "mixture", "complete data"],
+)
+def test_gradients_in_data_weights_and_the_priors_numbers(model, prior_of):
+    inputs = [X, WEIGHTS, NUMBERS]
+    with jax.enable_x64(True):
+        gradients = jax.device_get(jax.jit(jax.grad(lambda given: score(model, prior_of, *given)))(inputs))
+    directions = [(0, RNG.normal(size=40)), (1, RNG.normal(size=40)), *((2, unit) for unit in np.eye(5))]
+    for which, direction in directions:
+        moved = (
+            [given + step * direction * (index == which) for index, given in enumerate(inputs)]
+            for step in (1e-4, -1e-4)
+        )
+        above, below = (score(model, prior_of, *given) for given in moved)
+        assert_allclose(gradients[which] @ direction, (above - below) / 2e-4, rtol=1e-5, atol=1e-7)
+
+
+def test_gradient_keeps_nothing_per_step():
+    def residual_bytes(max_steps):
+        def pullback(x):
+            return jax.vjp(lambda x: score(PAIR, lambda numbers: None, x, None, None, max_steps), x)[1]
+
+        return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(jax.eval_shape(pullback, X)))
+
+    assert 0 < residual_bytes(10) == residual_bytes(100_000)
+
+
+def test_vmap_over_data_and_strengths():
+    def mean(x, strength):
+        return ig.fit(Normal(), x, prior=ig.Prior(Normal(), {"mean": 1.0, "variance": 1.0}, strength)).params[
+            "mean"
+        ]
+
+    batches, strengths = X.reshape(4, 10), np.array([0.0, 1.0, 5.0, 50.0])
+    found = jax.jit(jax.vmap(mean))(batches, strengths)
+    assert_allclose(found, (batches.sum(1) + strengths) / (10 + strengths), atol=1e-5)
