@@ -12,6 +12,7 @@ from infogeo.families.supports import Integers, Interval
 from infogeo.families.transformed import Transformed
 from infogeo.fitting.contingency import fit_table
 from infogeo.fitting.ending import CollapseError
+from infogeo.fitting.evidence import choose_strength, laplace
 from infogeo.fitting.fit import Interrupted, fit
 from infogeo.fitting.online import Online
 from infogeo.fitting.result import Fit
@@ -34,7 +35,9 @@ from infogeo.models.separation import SourceSeparation
 from infogeo.models.sets import Coarsened, SetValued
 from infogeo.models.student import StudentT
 from infogeo.numerics.status import DegenerateError, FitWarning, Status
+from infogeo.priors.normalising import ImproperPriorError
 from infogeo.priors.prior import Prior
+from infogeo.priors.references import References
 
 __all__ = [
     "Coarsened",
@@ -48,6 +51,7 @@ __all__ = [
     "ExponentialFamily",
     "Fit",
     "FitWarning",
+    "ImproperPriorError",
     "Independent",
     "Integers",
     "Interrupted",
@@ -62,6 +66,7 @@ __all__ = [
     "PositiveMeasures",
     "Prior",
     "Product",
+    "References",
     "Regression",
     "SetValued",
     "SourceSeparation",
@@ -74,11 +79,13 @@ __all__ = [
     "alternate",
     "bayes_density",
     "bayes_estimate",
+    "choose_strength",
     "delta_project",
     "e_project",
     "families",
     "fit",
     "fit_table",
+    "laplace",
     "load",
     "m_project",
     "max_entropy",
