@@ -10,19 +10,23 @@ from jax import Array
 from infogeo.models.rows import Block, weighted_spread
 
 _ROUNDINGS = 500  # a column that differs from a sum of others by fewer roundings than this is that sum
+_CHUNK_ROWS = 224  # few enough that LAPACK wakes no threads, which would spin through the passes that follow
 _UNSEEN = 1e-3  # the size assumed of a direction that no row of the sample spans
 
 
 # One matrix at a time: concurrent batched LAPACK calls can deadlock XLA's CPU thread pool.
 @jax.custom_batching.sequential_vmap
-def _whiten(columns: Array) -> tuple[Array, Array]:
-    """The triangular W that makes the lines of W · columns orthonormal, and which lines add no direction."""
-    count = len(columns)
-    root = jnp.linalg.qr(jnp.pad(columns.T, ((0, count), (0, 0))), mode="r")
+def _whiten(columns: Array) -> tuple[Array, Array, Array]:
+    """The triangular W that makes the lines of W · columns orthonormal, W⁻¹, and which lines add no direction."""
+    count, chunk = len(columns), max(_CHUNK_ROWS, 4 * len(columns))
+    identity = jnp.eye(count, dtype=columns.dtype)
+    chunks = jnp.pad(columns.T, ((0, -columns.shape[1] % chunk), (0, 0))).reshape(-1, chunk, count)
+    root = jax.lax.scan(
+        lambda root, rows: (jnp.linalg.qr(jnp.concatenate([root, rows]), mode="r"), None), 0 * identity, chunks
+    )[0]
     unseen = jnp.abs(jnp.diagonal(root)) < _ROUNDINGS * jnp.finfo(root.dtype).eps
-    identity = jnp.eye(count, dtype=root.dtype)
     root = jnp.where(unseen[:, None], _UNSEEN * identity, root * jnp.sign(jnp.diagonal(root))[:, None])
-    return jax.scipy.linalg.solve_triangular(root, identity).T, unseen
+    return jax.scipy.linalg.solve_triangular(root, identity).T, root.T, unseen
 
 
 class Design(NamedTuple):
@@ -49,11 +53,10 @@ class Design(NamedTuple):
         size = jnp.hypot(centre, spread)
         size = jnp.where(size > 0, size, 1)
         scaled = x / size[:, None] * jnp.sqrt(shares)
-        whitening, unseen = _whiten(scaled)
+        whitening, inverse, unseen = _whiten(scaled)
         blur = _ROUNDINGS * jnp.finfo(x.dtype).eps * jnp.abs(whitening).sum(1)
         deficient = (unseen | (blur > 1)).any().astype(x.dtype)
-        inverse = size[:, None] * _invert_lower(whitening)
-        whitening /= size
+        whitening, inverse = whitening / size, size[:, None] * inverse
         offset = None if sample.offset is None else sample.offset @ shares
         return cls(centre, whitening, whitening @ centre, inverse, spread, blur, deficient, offset)
 
@@ -87,11 +90,6 @@ class Design(NamedTuple):
         sizes = jnp.abs(self.whitening) @ self.spread + jnp.abs(self.whitened_centre)
         offset = 0 if self.mean_offset is None else jnp.abs(self.mean_offset)
         return jnp.finfo(sizes.dtype).eps * (sizes @ jnp.abs(coefficients) + offset)
-
-
-@jax.custom_batching.sequential_vmap
-def _invert_lower(matrix: Array) -> Array:
-    return jax.scipy.linalg.solve_triangular(matrix, jnp.eye(len(matrix), dtype=matrix.dtype), lower=True)
 
 
 def explain_dependence(sample: Block) -> str | None:

@@ -12,7 +12,7 @@ from infogeo.models.design import Design, explain_dependence
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
 from infogeo.models.regression_priors import Course, FadingLine, Firth, GivenPrior, Line, LinePrior, Sums
-from infogeo.models.regression_step import conclude, propose, yardstick
+from infogeo.models.regression_step import conclude, moved_course, propose, yardstick
 from infogeo.models.responses import Dispersed, Response, response_of
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.fixed_point import select
@@ -21,6 +21,7 @@ from infogeo.numerics.status import Status
 from infogeo.priors.prior import Prior
 
 MOST_COEFFICIENTS = 4096
+_COSTLY = 10  # the number of coefficients from which the information is most of a pass
 _START_PASSES = 8
 _START_LENGTH = 0.1  # after a step this short, a fit of the sample is within its own sampling error
 
@@ -156,8 +157,7 @@ class Regression(Model):
         sums = sums._replace(score=sums.score + jnp.nan_to_num(pull) * jnp.exp(-params.log_precision))
         proposal = propose(self.response, params, summary.weight, sums, prior)
         line, status = conclude(self.response, proposal, summary.weight, prior)
-        # The penalty needs the information at the very point.
-        return Step(line._replace(course=line.course._replace(reusable=0 * line.course.reusable)), status)
+        return Step(_afresh(line), status)
 
     def update_stack(self, stack: Line, summaries: Summary, priors: Any) -> Step:
         if not self.shares_dispersion:
@@ -226,7 +226,10 @@ class Regression(Model):
         carry = start, -jnp.inf * one, Step(start, jnp.int32(0)), one, jnp.int32(_START_PASSES)
         point, _, (image, status), _, _ = jax.lax.while_loop(lambda carry: carry[-1] > 0, improve, carry)
         line = select(image.course.length < _START_LENGTH, image, point._replace(course=image.course))
-        return Step(line._replace(course=start.course._replace(information=line.course.information)), status)
+        # Where it costs the most, the sample's information serves for all the rows until the steps show otherwise.
+        serves = (line.course.length < _START_LENGTH) & (line.design.deficient == 0) & (status == Status.CONVERGED)
+        reusable = (serves & (line.coefficients.size >= _COSTLY)).astype(one.dtype)
+        return Step(line._replace(course=Course(line.course.information, one, 1 - reusable, reusable)), status)
 
     @property
     def rough_steps(self) -> int:
@@ -235,6 +238,9 @@ class Regression(Model):
     def initial(self, sample: Rows, key: Array, attempt: Array) -> Line:
         # Where the domain has an edge, a fit of the sample could put other rows beyond it.
         return self.pilot_fit(sample, key).params if self.response.is_unbounded else self.template(sample, key)
+
+    def aligned(self, params: Line, prior: Any) -> Line:
+        return _afresh(params) if isinstance(prior, Firth) else params
 
     def landmarks(self, params: Line, block: Block) -> Array:
         """Each row's pull on the coefficients, bounded. Rows of one component pull the same way."""
@@ -277,7 +283,8 @@ class Regression(Model):
     def displace(self, base: Line, tangent: Array) -> Line:
         coefficients = base.coefficients + tangent[: base.coefficients.size].reshape(base.coefficients.shape)
         log_precision = base.log_precision + (tangent[-1] if self.response.dispersion else 0)
-        return base._replace(coefficients=coefficients, log_precision=log_precision)
+        line = base._replace(coefficients=coefficients, log_precision=log_precision)
+        return line._replace(course=moved_course(base, tangent[: base.coefficients.size]))
 
     def lower(self, base: Line, tangent: Array) -> Array:
         # While the information is vanishing its own lengths are too, and must not pass for convergence.
@@ -319,6 +326,11 @@ class Regression(Model):
 
 
 _SIGNS = {"variance": -1, "shape": 1}  # the power of the precision that each is
+
+
+def _afresh(line: Line) -> Line:
+    """The line, with a next pass that sums the information, as Firth's penalty needs."""
+    return line._replace(course=line.course._replace(reusable=0 * line.course.reusable))
 
 
 def _require_alone(statistics: Any) -> None:

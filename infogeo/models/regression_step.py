@@ -14,7 +14,7 @@ from infogeo.numerics.linalg import invert, regular_inverse
 from infogeo.numerics.status import Status
 
 _SETTLED = 0.4  # of a measure of change that is 1.09 when the information falls e-fold, as it does in separation
-_CONTRACTION = 0.1  # a reused information must shorten each step by this factor
+_CONTRACTION = 0.25  # a reused information must shorten each step by this factor, which separation never allows
 
 
 class Proposal(NamedTuple):
@@ -29,6 +29,13 @@ class Proposal(NamedTuple):
 def yardstick(line: Line) -> Array:
     """The information of the coefficients in a fit whose predictor is constant."""
     return jnp.kron(jnp.eye(len(line.coefficients), dtype=line.coefficients.dtype), line.null_curvature)
+
+
+def moved_course(line: Line, move: Array) -> Course:
+    """The course after a move that the search chose in place of Newton's step."""
+    course, move = jax.lax.stop_gradient((line.course, move))
+    length = jnp.sqrt(jnp.exp(jax.lax.stop_gradient(line.log_precision)) * jnp.abs(move @ course.information @ move))
+    return course._replace(length=length, reusable=course.reusable * (length < _CONTRACTION * course.length))
 
 
 def propose(response: Response, line: Line, count: Array, sums: Sums, prior: LinePrior | None) -> Proposal:
@@ -62,7 +69,7 @@ def propose(response: Response, line: Line, count: Array, sums: Sums, prior: Lin
     step = jnp.where(at_limit | (count <= 0), 0, step)
     coefficients = line.coefficients + step.reshape(line.coefficients.shape)
     length = jnp.sqrt(precision * square)
-    reusable = ~unsettled & ~singular & (length < _CONTRACTION * jnp.minimum(2, line.course.length))
+    reusable = ~unsettled & ~singular & (length < _CONTRACTION * jnp.minimum(1, line.course.length))
     course = Course(information, length, unsettled.astype(length.dtype), reusable.astype(length.dtype))
     course = select(at_limit | (count <= 0), line.course, jax.lax.stop_gradient(course))
 
