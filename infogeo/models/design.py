@@ -85,11 +85,28 @@ class Design(NamedTuple):
         """Σ z·valuesᵀ over the rows, shape (covariates, dim), without forming z."""
         return self.whitening @ (self._centred(block) @ values.T) + self.whitened_centre[:, None] * values.sum(1)
 
+    def rough_gram(self, weights: Array, block: Block) -> Array:
+        """Σ weight·z·zᵀ from one product in float32, which takes a quarter of the time. See `sizes` for its error."""
+        top, units = (
+            jnp.maximum(weights.max(), jnp.finfo(weights.dtype).tiny),
+            jnp.where(self.spread > 0, self.spread, 1),
+        )
+        centred, whitening = self._centred(block), self.whitening * units
+        scaled = (centred * (1 / units)[:, None] * jnp.sqrt(weights / top)).astype(jnp.float32)
+        cross = jnp.outer(
+            self.whitening @ (centred @ weights) + weights.sum() / 2 * self.whitened_centre, self.whitened_centre
+        )
+        return top * whitening @ (scaled @ scaled.T).astype(top.dtype) @ whitening.T + cross + cross.T
+
+    @property
+    def sizes(self) -> Array:
+        """The size of the terms that cancel in each z."""
+        return jnp.abs(self.whitening) @ self.spread + jnp.abs(self.whitened_centre)
+
     def rounding(self, coefficients: Array) -> Array:
         """The rounding error of each entry of a typical row's predictor."""
-        sizes = jnp.abs(self.whitening) @ self.spread + jnp.abs(self.whitened_centre)
         offset = 0 if self.mean_offset is None else jnp.abs(self.mean_offset)
-        return jnp.finfo(sizes.dtype).eps * (sizes @ jnp.abs(coefficients) + offset)
+        return jnp.finfo(coefficients.dtype).eps * (self.sizes @ jnp.abs(coefficients) + offset)
 
 
 def explain_dependence(sample: Block) -> str | None:

@@ -1,5 +1,6 @@
 """Regression with the canonical link: the e-step sums a score and an information, and the m-step is Newton's."""
 
+import functools
 from typing import Any
 
 import equinox as eqx
@@ -11,8 +12,8 @@ from infogeo.families.exponential import ExponentialFamily
 from infogeo.models.design import Design, explain_dependence
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
-from infogeo.models.regression_priors import Course, FadingLine, Firth, GivenPrior, Line, LinePrior, Sums
-from infogeo.models.regression_step import conclude, moved_course, propose, yardstick
+from infogeo.models.regression_priors import Course, Effort, FadingLine, Firth, GivenPrior, Line, LinePrior, Sums
+from infogeo.models.regression_step import afresh, borrowed_course, conclude, is_costly, propose, yardstick
 from infogeo.models.responses import Dispersed, Response, response_of
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.fixed_point import select
@@ -21,7 +22,6 @@ from infogeo.numerics.status import Status
 from infogeo.priors.prior import Prior
 
 MOST_COEFFICIENTS = 4096
-_COSTLY = 10  # the number of coefficients from which the information is most of a pass
 _START_PASSES = 8
 _START_LENGTH = 0.1  # after a step this short, a fit of the sample is within its own sampling error
 
@@ -103,30 +103,45 @@ class Regression(Model):
     def log_base(self, block: Block) -> Array:
         return self.response.log_base(block.x)
 
-    def _sums(self, params: Line, block: Block, information: bool) -> Sums:
+    def _sums(self, params: Line, block: Block, effort: Effort) -> Sums:
         design, y, weights = params.design, self._observe(block), block.weights
         predictor = design.predictor(params.coefficients, block)
         kernels, residuals = jax.vmap(jax.value_and_grad(self.response.kernel, 1), -1, (0, -1))(y, predictor)
         found = -kernels @ weights, design.project(residuals * weights, block).reshape(-1)
-        if not information:
+        if effort == Effort.REUSE:
             return Sums(*found, None)  # pyright: ignore[reportArgumentType]
+        curvatures = self._curvatures(predictor) * weights
+        if effort == Effort.ROUGH:
+            return Sums(*found, design.rough_gram(jax.lax.stop_gradient(curvatures[0, 0]), block))
         z, size = design.basis(block), params.coefficients.size
-        weighted = z[:, None, None] * (self._curvatures(predictor) * weights)
+        weighted = z[:, None, None] * curvatures
         products = (weighted.reshape(-1, len(weights)) @ z.T).reshape(*weighted.shape[:3], len(z))
         return Sums(*found, products.swapaxes(2, 3).reshape(size, size))
 
     def statistics(self, params: Line, block: Block) -> Sums:
-        return self._sums(params, block, True)
+        return self._sums(params, block, Effort.SUM)
 
     def e_step(self, params: Line, rows: Rows) -> Summary:
-        def sweep(information: bool) -> tuple[Array, Sums]:
-            weight, sums = rows.total(lambda block: (block.weights.sum(), self._sums(params, block, information)))
-            return weight, sums if information else sums._replace(information=weight * params.course.information)
+        def sweep(effort: Effort) -> tuple[Array, Sums]:
+            weight, sums = rows.total(lambda block: (block.weights.sum(), self._sums(params, block, effort)))
+            reused = weight * params.course.information
+            return weight, sums._replace(information=reused) if effort == Effort.REUSE else sums
 
-        # The information costs more than all the rest, and near the maximum it hardly changes.
-        weight, sums = jax.lax.cond(params.course.reusable > 0, lambda: sweep(False), lambda: sweep(True))
+        if is_costly(params):
+            efforts, wanted = (
+                [Effort.SUM, Effort.REUSE, Effort.ROUGH][: 2 + (self.response.dim == 1)],
+                params.course.effort,
+            )
+            branch = (wanted != Effort.SUM).astype(jnp.int32) + (wanted == Effort.ROUGH)
+            weight, sums = jax.lax.switch(branch, [functools.partial(sweep, effort) for effort in efforts])
+        else:
+            weight, sums = sweep(Effort.SUM)
         normalizer = self.response.normalizer(params.log_precision)
         return Summary(weight * normalizer - jnp.exp(params.log_precision) * sums.loss, weight, sums)
+
+    def is_accelerated(self, prior: Any) -> bool:
+        # Without a prior the step is Newton's own, which no extrapolation improves on.
+        return prior is not None
 
     def revisits(self, prior: Any) -> bool:
         return isinstance(prior, Firth)
@@ -157,7 +172,7 @@ class Regression(Model):
         sums = sums._replace(score=sums.score + jnp.nan_to_num(pull) * jnp.exp(-params.log_precision))
         proposal = propose(self.response, params, summary.weight, sums, prior)
         line, status = conclude(self.response, proposal, summary.weight, prior)
-        return Step(_afresh(line), status)
+        return Step(afresh(line), status)
 
     def update_stack(self, stack: Line, summaries: Summary, priors: Any) -> Step:
         if not self.shares_dispersion:
@@ -225,11 +240,9 @@ class Regression(Model):
         one = jnp.ones_like(start.log_precision)
         carry = start, -jnp.inf * one, Step(start, jnp.int32(0)), one, jnp.int32(_START_PASSES)
         point, _, (image, status), _, _ = jax.lax.while_loop(lambda carry: carry[-1] > 0, improve, carry)
-        line = select(image.course.length < _START_LENGTH, image, point._replace(course=image.course))
-        # Where it costs the most, the sample's information serves for all the rows until the steps show otherwise.
-        serves = (line.course.length < _START_LENGTH) & (line.design.deficient == 0) & (status == Status.CONVERGED)
-        reusable = (serves & (line.coefficients.size >= _COSTLY)).astype(one.dtype)
-        return Step(line._replace(course=Course(line.course.information, one, 1 - reusable, reusable)), status)
+        close = image.course.length < _START_LENGTH
+        line = select(close, image, point._replace(course=image.course))
+        return Step(line._replace(course=borrowed_course(line, close & (status == Status.CONVERGED))), status)
 
     @property
     def rough_steps(self) -> int:
@@ -240,7 +253,7 @@ class Regression(Model):
         return self.pilot_fit(sample, key).params if self.response.is_unbounded else self.template(sample, key)
 
     def aligned(self, params: Line, prior: Any) -> Line:
-        return _afresh(params) if isinstance(prior, Firth) else params
+        return afresh(params) if isinstance(prior, Firth) else params
 
     def landmarks(self, params: Line, block: Block) -> Array:
         """Each row's pull on the coefficients, bounded. Rows of one component pull the same way."""
@@ -283,8 +296,7 @@ class Regression(Model):
     def displace(self, base: Line, tangent: Array) -> Line:
         coefficients = base.coefficients + tangent[: base.coefficients.size].reshape(base.coefficients.shape)
         log_precision = base.log_precision + (tangent[-1] if self.response.dispersion else 0)
-        line = base._replace(coefficients=coefficients, log_precision=log_precision)
-        return line._replace(course=moved_course(base, tangent[: base.coefficients.size]))
+        return afresh(base._replace(coefficients=coefficients, log_precision=log_precision))
 
     def lower(self, base: Line, tangent: Array) -> Array:
         # While the information is vanishing its own lengths are too, and must not pass for convergence.
@@ -326,11 +338,6 @@ class Regression(Model):
 
 
 _SIGNS = {"variance": -1, "shape": 1}  # the power of the precision that each is
-
-
-def _afresh(line: Line) -> Line:
-    """The line, with a next pass that sums the information, as Firth's penalty needs."""
-    return line._replace(course=line.course._replace(reusable=0 * line.course.reusable))
 
 
 def _require_alone(statistics: Any) -> None:

@@ -1,5 +1,6 @@
 """A regression's parameters, and priors on them as its Newton step sees them."""
 
+import enum
 from typing import Any, NamedTuple
 
 import jax
@@ -14,6 +15,16 @@ from infogeo.numerics.module import Module
 from infogeo.priors.prior import Prior, penalty
 
 
+class Effort(enum.IntEnum):
+    """The information costs more than all the rest of a pass, and near the maximum it hardly changes."""
+
+    SUM = 0
+    REUSE = 1
+    BORROW = 2
+    """Use the sample's for now, and sum it roughly one step nearer to the maximum."""
+    ROUGH = 3
+
+
 class Course(NamedTuple):
     """What the last step learnt. It steers the next one, and has no part in the distribution."""
 
@@ -22,8 +33,8 @@ class Course(NamedTuple):
     length: Array
     unsettled: Array
     """1 if the information was still changing, else 0."""
-    reusable: Array
-    """1 if the next pass may skip the information, else 0."""
+    effort: Array
+    """What the next pass does for the information: one of `Effort`."""
 
 
 class Line(NamedTuple):

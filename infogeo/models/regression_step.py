@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.models.model import Step
-from infogeo.models.regression_priors import Course, GivenPrior, Line, LinePrior, Sums
+from infogeo.models.regression_priors import Course, Effort, GivenPrior, Line, LinePrior, Sums
 from infogeo.models.responses import Dispersed, NormalResponse, Response
 from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import invert, regular_inverse
@@ -15,6 +15,8 @@ from infogeo.numerics.status import Status
 
 _SETTLED = 0.4  # of a measure of change that is 1.09 when the information falls e-fold, as it does in separation
 _CONTRACTION = 0.25  # a reused information must shorten each step by this factor, which separation never allows
+_COSTLY = 10  # the number of coefficients from which the information is most of a pass
+_ROUGH_CANCELLATION = 1e5  # up to this, float32 leaves two digits of the information at the very least
 
 
 class Proposal(NamedTuple):
@@ -31,11 +33,23 @@ def yardstick(line: Line) -> Array:
     return jnp.kron(jnp.eye(len(line.coefficients), dtype=line.coefficients.dtype), line.null_curvature)
 
 
-def moved_course(line: Line, move: Array) -> Course:
-    """The course after a move that the search chose in place of Newton's step."""
-    course, move = jax.lax.stop_gradient((line.course, move))
-    length = jnp.sqrt(jnp.exp(jax.lax.stop_gradient(line.log_precision)) * jnp.abs(move @ course.information @ move))
-    return course._replace(length=length, reusable=course.reusable * (length < _CONTRACTION * course.length))
+def is_costly(line: Line) -> bool:
+    return line.coefficients.size >= _COSTLY
+
+
+def afresh(line: Line) -> Line:
+    """The line, with a next pass that sums the information."""
+    return line._replace(course=line.course._replace(effort=jnp.zeros_like(line.course.effort)))
+
+
+def borrowed_course(line: Line, close: Array) -> Course:
+    """The course on all the rows after a fit of a sample, which is `close` if it found its maximum."""
+    information, one = line.course.information, jnp.ones_like(line.course.length)
+    effort = 0 * one
+    if is_costly(line) and len(line.null_curvature) == 1:
+        error = line.design.sizes**2 @ jnp.diagonal(invert(information).matrix) * jnp.diagonal(information).max()
+        effort += Effort.BORROW * (close & (line.design.deficient == 0) & (error < _ROUGH_CANCELLATION))
+    return Course(information, one, (effort == 0).astype(one.dtype), effort)
 
 
 def propose(response: Response, line: Line, count: Array, sums: Sums, prior: LinePrior | None) -> Proposal:
@@ -70,7 +84,8 @@ def propose(response: Response, line: Line, count: Array, sums: Sums, prior: Lin
     coefficients = line.coefficients + step.reshape(line.coefficients.shape)
     length = jnp.sqrt(precision * square)
     reusable = ~unsettled & ~singular & (length < _CONTRACTION * jnp.minimum(1, line.course.length))
-    course = Course(information, length, unsettled.astype(length.dtype), reusable.astype(length.dtype))
+    effort = reusable * jnp.where(line.course.effort == Effort.BORROW, Effort.ROUGH, Effort.REUSE)
+    course = Course(information, length, unsettled.astype(length.dtype), effort.astype(length.dtype))
     course = select(at_limit | (count <= 0), line.course, jax.lax.stop_gradient(course))
 
     # The loss at the next coefficients, which is exact for a normal response but for cancellation.
