@@ -40,11 +40,25 @@ def run():
     def rows():
         error = np.abs(ours.result.params["coefficients"] - exact).max()
         assert error < ACCURACY
-        yield f"infogeo, {ours.result.steps + 1} passes", f"{error:.0e}", seconds(ours.first), seconds(ours.best), "", ""
+        yield (
+            f"infogeo, {ours.result.steps + 1} passes",
+            f"{error:.0e}",
+            seconds(ours.first),
+            seconds(ours.best),
+            "",
+            "",
+        )
         for name, theirs, target in _peers(x, y, exact):
             error = np.abs(theirs.result - exact).max()
             assert error < ACCURACY
-            yield name, f"{error:.0e}", seconds(theirs.first), seconds(theirs.best), ratio(theirs.best, ours.best), target
+            yield (
+                name,
+                f"{error:.0e}",
+                seconds(theirs.first),
+                seconds(theirs.best),
+                ratio(theirs.best, ours.best),
+                target,
+            )
 
     header = ["", "error", "first call", "once compiled", "infogeo is faster by", "target"]
     table(f"Logistic regression, {ROWS:,} × {COLUMNS}, float64", header, rows())

@@ -94,6 +94,8 @@ def _errors(
     metric = chart.metric(state)
     if type(model).lower is Model.lower:  # that stand-in for a metric knows nothing of the units
         metric = jnp.diag(jnp.abs(jnp.diagonal(information + firmness)))
+    if not _is_default(prior):  # a prior may fix what the data leave open
+        metric += jnp.diag(jnp.abs(jnp.diagonal(firmness)))
     held = jnp.eye(len(score), dtype=score.dtype) - projection
     filler = held.T @ (jnp.diagonal(metric)[:, None] * held)
 
@@ -126,7 +128,8 @@ def _errors(
     units = jax.lax.stop_gradient(jnp.abs(slopes).max(1))  # squares of the parameters' own sizes could overflow
     slopes /= jnp.where(units > 0, units, 1)[:, None]
     variances = jnp.sum(slopes @ covariance * slopes, 1)
-    moves = variances > jnp.finfo(score.dtype).eps ** 1.5 * (slopes**2 @ (1 / jnp.diagonal(metric)))
+    scales = 1 / jnp.diagonal(metric)
+    moves = ~((slopes @ projection) ** 2 @ scales <= jnp.finfo(score.dtype).eps ** 1.5 * slopes**2 @ scales)
     errors = jnp.where(moves, units * jnp.sqrt(jnp.where(moves, variances, 1) / summary.weight), 0)
     return ravel_pytree(model.named(state))[1](errors * jnp.where(fault == 0, 1, jnp.nan)), fault
 

@@ -77,8 +77,7 @@ class Design(NamedTuple):
             if self.mean_offset is not None:
                 raise ValueError("The fit had an offset, so new rows need one too. Pass zeros for none.")
             return linear
-        if len(block.offset) not in (1, len(linear)):
-            raise ValueError(f"offset must have 1 or {len(linear)} columns, but has {len(block.offset)}.")
+        require_offset(block, len(linear))
         return linear + block.offset
 
     def project(self, values: Array, block: Block) -> Array:
@@ -107,6 +106,11 @@ class Design(NamedTuple):
         """The rounding error of each entry of a typical row's predictor."""
         offset = 0 if self.mean_offset is None else jnp.abs(self.mean_offset)
         return jnp.finfo(coefficients.dtype).eps * (self.sizes @ jnp.abs(coefficients) + offset)
+
+
+def require_offset(block: Block, dim: int) -> None:
+    if len(block.offset) not in (1, dim):
+        raise ValueError(f"offset must have one column, or one per predictor ({dim}), but has {len(block.offset)}.")
 
 
 def explain_dependence(sample: Block) -> str | None:

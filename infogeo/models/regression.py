@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.families.exponential import ExponentialFamily
-from infogeo.models.design import Design, explain_dependence
+from infogeo.models.design import Design, explain_dependence, require_offset
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
 from infogeo.models.regression_priors import Course, Effort, FadingLine, Firth, GivenPrior, Line, LinePrior, Sums
@@ -208,6 +208,7 @@ class Regression(Model):
         null = jax.lax.stop_gradient(response.link(y @ shares, jnp.sum(shares > 0, dtype=shares.dtype)))
         offsets = jnp.zeros_like(shares)[None, None]
         if block.offset is not None:
+            require_offset(block, response.dim)
             # Where the domain has an edge, one of the extremes keeps every row inside.
             ends = block.offset.min(1, keepdims=True), block.offset.max(1, keepdims=True)
             offsets = jnp.stack(jnp.broadcast_arrays(block.offset, *ends))
@@ -262,7 +263,8 @@ class Regression(Model):
         spreads = jnp.sqrt(jnp.diagonal(self._curvatures(predictor)).T)
         standard = jnp.nan_to_num(residuals / spreads)
         standard /= jnp.sqrt(standard**2 @ block.weights / block.weights.sum())[:, None]
-        return (jnp.arcsinh(standard) * (z / jnp.linalg.norm(z, axis=0))[:, None]).reshape(-1, z.shape[1])
+        directions = jnp.concatenate([jnp.ones_like(z[:1]), z / jnp.linalg.norm(z, axis=0)])
+        return (jnp.arcsinh(standard) * directions[:, None]).reshape(-1, z.shape[1])
 
     # Priors
 

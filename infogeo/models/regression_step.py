@@ -66,13 +66,17 @@ def propose(response: Response, line: Line, count: Array, sums: Sums, prior: Lin
     damped = information + jnp.diag(eps**0.5 * jnp.diagonal(information) + eps * jnp.diagonal(null))
     inverse = jnp.where(singular, invert(damped).matrix, inverse)
     step = inverse @ score
-    square, reach = jax.lax.stop_gradient((jnp.abs(step @ score), step @ null @ step))
+    square = jax.lax.stop_gradient(jnp.abs(step @ score))
 
     # On the way to a limit the steps go on changing the information, though they gain next to nothing.
     change = inverse @ (information - line.course.information)
     unsettled = ~(jnp.sum(change * change.T) < _SETTLED)
-    flat = (square < eps**0.7 * jnp.minimum(1, reach)) | singular & (square < eps**0.7)
-    at_limit = flat & (unsettled | singular) & (count > 0) & (not isinstance(response, Dispersed))
+    widths = jnp.diagonal(inverse)
+    vanishing = unsettled & jnp.any(widths * jnp.diagonal(null) > eps**-0.7)
+    # Further out a probability rounds to 1, and the steps stop altogether.
+    saturated = jnp.any((widths > 0.1 / eps) & (widths * jnp.diagonal(null) > eps**-0.5))
+    at_limit = (square < eps**0.7) & (vanishing | saturated | singular) & (count > 0)
+    at_limit &= not isinstance(response, Dispersed)
     dependent = singular & (line.design.deficient > 0) & (not isinstance(prior, GivenPrior))
     status = jnp.where(dependent, Status.INFEASIBLE, jnp.where(at_limit, Status.BOUNDARY, Status.CONVERGED))
 

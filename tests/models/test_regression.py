@@ -48,7 +48,9 @@ def maximum(objective, start):
 
 def test_warpbreaks():
     table, case = shared.table("warpbreaks"), shared.expected("warpbreaks_poisson_regression")["values"]
-    result = fit(POISSON, table.breaks.values, design(table.wool == "B", table.tension == "M", table.tension == "H"))
+    result = fit(
+        POISSON, table.breaks.values, design(table.wool == "B", table.tension == "M", table.tension == "H")
+    )
     assert_allclose(result.params["coefficients"], case["coefficients"], atol=1e-7)
     assert_allclose(result.log_likelihood, case["loglik"], atol=1e-6)
     for information in ("observed", "expected"):
@@ -60,7 +62,9 @@ def test_endometrial():
     x, y = design(table.NV, table.PI, table.EH), table.HG.values
     result = fit(LOGISTIC, y, x, prior="firth")
     assert_allclose(result.params["coefficients"], case["coefficients"], rtol=1e-5)
-    assert_allclose([result.log_likelihood, result.trace[-1]], [case["loglik"], case["penalised_loglik"]], atol=1e-5)
+    assert_allclose(
+        [result.log_likelihood, result.trace[-1]], [case["loglik"], case["penalised_loglik"]], atol=1e-5
+    )
     mean = result.predict(x)
     errors = np.sqrt(np.diag(np.linalg.inv(x.T * mean * (1 - mean) @ x)))
     assert_allclose(result.standard_errors()["coefficients"], errors, rtol=1e-9)
@@ -109,7 +113,9 @@ def test_dispersion_is_by_maximum_likelihood(family, peer, name, law):
     assert_allclose(result.log_prob(y, covariates=x), law(truth.mu, dispersion).logpdf(y), atol=1e-5)
     assert_allclose(result.predict(x), truth.mu, rtol=1e-5)
     errors = result.standard_errors()
-    assert_allclose(errors["coefficients"], truth.bse * dispersion ** (0.5 if name == "variance" else -0.5), rtol=1e-5)
+    assert_allclose(
+        errors["coefficients"], truth.bse * dispersion ** (0.5 if name == "variance" else -0.5), rtol=1e-5
+    )
     assert_allclose(errors[name], result.standard_errors("expected")[name], rtol=1e-5)
     for scale in (1e-9, 1e9):
         assert_allclose(fit(ig.Regression(family), y * scale, x).predict(x), truth.mu * scale, rtol=1e-5)
@@ -149,8 +155,12 @@ def test_units_of_the_covariates_do_not_matter(scale, shift):
     result, base = (fit(LOGISTIC, SEPARATED, own, prior="firth") for own in (x, design(STEPS)))
     assert_allclose(base.params["coefficients"], [-4.647350, 1.032744], atol=2e-6)
     assert_allclose(result.params["coefficients"][1] * scale, 1.032744, atol=2e-6)
-    assert_allclose(result.log_prob(SEPARATED, covariates=x), base.log_prob(SEPARATED, covariates=design(STEPS)), 1e-5)
-    assert_allclose(result.standard_errors()["coefficients"][1] * scale, base.standard_errors()["coefficients"][1], 1e-5)
+    assert_allclose(
+        result.log_prob(SEPARATED, covariates=x), base.log_prob(SEPARATED, covariates=design(STEPS)), 1e-5
+    )
+    assert_allclose(
+        result.standard_errors()["coefficients"][1] * scale, base.standard_errors()["coefficients"][1], 1e-5
+    )
 
 
 def test_partial_separation():
@@ -159,7 +169,7 @@ def test_partial_separation():
         plain = fit(LOGISTIC, y, x)
     with pytest.warns(ig.FitWarning, match="BOUNDARY"):
         assert np.isnan(plain.standard_errors()["coefficients"]).all()
-    for options in ({"tol": 1e-2}, {"init": plain}):
+    for options in ({"tol": 1e-2}, {"init": plain}, *({"init": {"coefficients": [1, far]}} for far in (45, 900))):
         with pytest.warns(ig.FitWarning, match="separation"):
             fit(LOGISTIC, y, x, **options)
     with pytest.warns(ig.FitWarning, match="separation"):
@@ -193,7 +203,9 @@ def test_polynomial_in_years_keeps_its_digits():
     years = np.arange(1950.0, 2020)
     y = np.sin(years / 20) + np.random.default_rng(0).normal(size=70) / 10
     result = fit(NORMAL, y, np.vander(years, 4))
-    assert_allclose(result.predict(np.vander(years, 4)), np.polynomial.Polynomial.fit(years, y, 3)(years), atol=1e-7)
+    assert_allclose(
+        result.predict(np.vander(years, 4)), np.polynomial.Polynomial.fit(years, y, 3)(years), atol=1e-7
+    )
 
 
 def test_exact_fit_has_no_maximum():
@@ -239,7 +251,9 @@ def test_firth_for_other_families():
     assert_allclose(result.params["variance"], squares[0] / (12 - 3 - 2), rtol=1e-6)
     # A saturated model gains a half in each cell.
     classes = fit(ig.Regression(families.Categorical(3)), CELLS[1], design(CELLS[0]), prior="firth")
-    assert_allclose(classes.predict(design([0, 1])), np.array([[7.5, 3.5, 0.5], [0.5, 10.5, 0.5]]) / 11.5, atol=1e-6)
+    assert_allclose(
+        classes.predict(design([0, 1])), np.array([[7.5, 3.5, 0.5], [0.5, 10.5, 0.5]]) / 11.5, atol=1e-6
+    )
 
 
 def test_large_fits_take_few_passes_and_see_rare_columns():
@@ -252,7 +266,9 @@ def test_large_fits_take_few_passes_and_see_rare_columns():
     assert_allclose(ig.fit(LOGISTIC, chunks).standard_errors()["coefficients"], truth.bse, rtol=1e-6)
     for count in (4, 200):
         x[:, -1], y[:count] = np.arange(len(y)) < count, np.arange(count) % 2
-        assert_allclose(fit(LOGISTIC, y, x).params["coefficients"], sm.Logit(y, x).fit(disp=False).params, atol=1e-4)
+        assert_allclose(
+            fit(LOGISTIC, y, x).params["coefficients"], sm.Logit(y, x).fit(disp=False).params, atol=1e-4
+        )
         y[:count] = 1
         with pytest.warns(ig.FitWarning, match="separation"):
             fit(LOGISTIC, y, x)
