@@ -11,8 +11,9 @@ from numpyro.distributions.transforms import Transform, biject_to
 from infogeo.geometry.pointwise import map_items
 from infogeo.numerics.precision import Precision, evaluate, is_traced
 from infogeo.priors.coordinates import FreeChart, OwnChart, free_chart, has_own_chart
+from infogeo.priors.densities import eagerly_if_concrete, in_coordinates
 from infogeo.priors.normalising import ImproperPriorError, Method, method_for
-from infogeo.priors.prior import Prior, eagerly_if_concrete
+from infogeo.priors.prior import Prior
 
 
 def _each(function: Any, points: Any) -> Array:
@@ -88,11 +89,8 @@ class PriorDistribution(Distribution):
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value = jnp.asarray(value, jnp.result_type(value, float))
-        prior, normalizer = _like((self.prior, self.log_normalizer), value)
-        with jax.default_matmul_precision("highest"):
-            inside = _each(prior.family._contains, jax.lax.stop_gradient(value))
-            density = jnp.where(inside, prior._log_density(value), -jnp.inf)
-            return jnp.where(prior._is_valid(), density - normalizer, jnp.nan)
+        density = in_coordinates(self.prior, value, "natural") - _like(self.log_normalizer, value)
+        return jnp.where(self.support(jax.lax.stop_gradient(value)), density, -jnp.inf)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         try:

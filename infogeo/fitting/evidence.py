@@ -171,7 +171,7 @@ def choose_strength(
     bounds: tuple[float, float] = (1e-3, 1e6),
     **options: Any,
 ) -> Choice:
-    """The strength with the highest marginal likelihood, or with `held_out` the one whose fit scores those best.
+    """The strength with the highest marginal likelihood, or with the best score on `held_out` rows.
 
     Args:
         model: As in `fit`, which also gets the `options`.

@@ -12,13 +12,12 @@ from jax import Array
 
 from infogeo.families.bounded import Multinomial
 from infogeo.families.discrete import Binomial, Categorical, Poisson
-from infogeo.families.normal import DiagonalNormal, FullNormal, Gaussian, SphericalNormal
+from infogeo.families.normal import DiagonalNormal, FullNormal, SphericalNormal
 from infogeo.families.normal_kin import NormalKnownVariance
 from infogeo.families.positive import Exponential
-from infogeo.families.products import Independent, Product, _Parts
+from infogeo.families.products import Independent, Product
 from infogeo.families.transformed import ChangeOfVariable
 from infogeo.families.unbounded_counts import NegativeBinomial
-from infogeo.geometry.pointwise import map_items
 from infogeo.numerics.special import softplus, stirling_error
 
 
@@ -206,34 +205,3 @@ def _(family: Independent | Product) -> Form | None:
         ),
         max(form.entropic_least for form in forms),
     )
-
-
-def _plain_divergence(family: Any, theta: Array, reference: Array) -> Array:
-    if isinstance(family, _Parts):
-        return family._total(_plain_divergence, family._by_parameter(theta), family._by_parameter(reference))
-    if not isinstance(family, Gaussian):
-        gap = family._psi(theta) - family._psi(reference)
-        return gap - jnp.sum(family._to_expectation(reference) * (theta - reference))
-    precision, (mean, spread) = family._precision(theta), family._moments(reference)
-    gap = family._moments(theta)[0] - mean
-    trace = jnp.sum(precision * spread) * (1 if precision.ndim else family.size)
-    log_ratio = family._invert(family._precision(reference))[1] - family._invert(precision)[1]
-    return (trace - family.size + log_ratio + jnp.sum(gap * family._times(precision, gap))) / 2
-
-
-def conjugate_divergence(family: Any, theta: Array, reference: Array, strength: Array) -> Array:
-    """KL(reference‖θ), as accurate as a log-density of this strength needs it: close points may cancel."""
-    points, ranks = {"theta": theta, "reference": reference}, {"theta": 1, "reference": 1}
-
-    def plain() -> Array:
-        return map_items(functools.partial(_plain_divergence, family), points, ranks)
-
-    if isinstance(family, Gaussian):
-        return plain()
-
-    def size(reference: Array) -> Array:
-        return jnp.abs(family._psi(reference)) + jnp.abs(reference) @ jnp.abs(family._to_expectation(reference))
-
-    sizes = map_items(size, {"reference": jax.lax.stop_gradient(reference)}, ranks)
-    cancels = strength * (1 + sizes.max()) > jnp.finfo(theta.dtype).eps ** -0.4
-    return jax.lax.cond(cancels, jax.checkpoint(lambda: family._divergence(theta, reference, 0.0)), plain)

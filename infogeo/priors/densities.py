@@ -1,5 +1,6 @@
-"""A prior's log-density in each system of coordinates. The functions broadcast, and are compiled by the caller."""
+"""A prior's log-density in each system of coordinates."""
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -9,9 +10,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.families import naming
+from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.geometry.pointwise import map_items
+from infogeo.numerics.precision import Precision, evaluate, is_traced, is_tracing
 from infogeo.priors.coordinates import constrain_log_jacobian, log_jacobian, named_log_volume
+from infogeo.priors.kernel import Kernel, cancels
+
+
+def eagerly_if_concrete(*inputs: Any) -> Any:
+    """A context in which work on constants is done at once, and checked, even inside a caller's transform."""
+    return contextlib.nullcontext() if any(map(is_traced, jax.tree.leaves(inputs))) else jax.core.eval_context()
 
 
 def _each(function: Callable[[Array], Any], points: Array) -> Any:
@@ -74,8 +83,22 @@ def in_named(prior: Any, params: dict[str, Array]) -> Array:
     return _each(functools.partial(named_log_volume, family), theta) - penalty(prior, theta)
 
 
-def in_coordinates(family: Any, coordinates: str) -> Callable[[Any, Array], Array]:
-    known = {"natural": in_natural}
+def _constant_kernel(prior: Any, point: Any) -> Kernel | None:
+    """The fast form of a conjugate prior that a caller's transform holds constant."""
+    simple = prior.is_conjugate and isinstance(prior.family, ExponentialFamily)
+    if not (simple and is_tracing() and getattr(prior.reference, "ndim", 0) == 1) or any(
+        map(is_traced, jax.tree.leaves(prior))
+    ):
+        return None
+    with eagerly_if_concrete(prior):
+        kernel = evaluate(Kernel.of, prior)
+    return None if cancels(kernel.scale, Precision.of(point).dtype) else kernel
+
+
+def in_coordinates(prior: Any, point: Any, coordinates: str) -> Any:
+    if coordinates == "natural" and (kernel := _constant_kernel(prior, point)):
+        return evaluate(Kernel.log_density, kernel, point)
+    family, known = prior.family, {"natural": in_natural}
     known |= {"expectation": in_expectation} if hasattr(family, "_to_natural") else {}
     known |= {"unconstrained": in_unconstrained} if hasattr(family, "_constrain") else {}
     if coordinates not in known:
@@ -83,7 +106,7 @@ def in_coordinates(family: Any, coordinates: str) -> Callable[[Any, Array], Arra
             f"coordinates must be a function or, on this manifold, one of {list(known)}, not {coordinates!r}. "
             "Named parameters are given as a dict."
         )
-    return known[coordinates]
+    return evaluate(known[coordinates], prior, point)
 
 
 def explain(family: Any, point: Any, coordinates: Any) -> None:

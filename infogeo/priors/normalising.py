@@ -166,8 +166,8 @@ def outcome(prior: Any, method: Method, key: Array, count: int, differentiable: 
     """The normaliser and `count` draws of a prior with one reference or one set, all NaN if it is improper."""
     if method is Method.CHAINS and prior.dim > chains.MOST_DIMENSIONS:
         raise ValueError(
-            f"Without a closed form, a prior is normalised and sampled in up to {chains.MOST_DIMENSIONS} dimensions, "
-            f"not {prior.dim}. Use infogeo.numpyro.as_distribution and NUTS."
+            f"Without a closed form, a prior is normalised and sampled in up to {chains.MOST_DIMENSIONS} "
+            f"dimensions, not {prior.dim}. Use infogeo.numpyro.as_distribution and NUTS."
         )
     if method is Method.QUADRATURE:
         found = _by_quadrature(prior, key, count, differentiable)

@@ -1,6 +1,5 @@
 """The (δ, α)-prior: closeness to a reference, traded against closeness to Jeffreys' measure."""
 
-import contextlib
 import copy
 import math
 from collections.abc import Callable
@@ -21,7 +20,7 @@ from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_array, as_callable, as_leaf, evaluate, is_traced, is_tracing
 from infogeo.numerics.special import log1p_ratio
 from infogeo.priors import bayes, densities
-from infogeo.priors.conjugate import conjugate_divergence
+from infogeo.priors.kernel import conjugate_divergence
 from infogeo.priors.normalising import Estimate, normalise
 from infogeo.priors.projected import ProjectedPrior, require_within
 from infogeo.priors.references import Densities, References, ReferenceSet, divergences, home_of
@@ -53,11 +52,6 @@ def _number(value: Any, name: str, least: float = -np.inf) -> Any:
         bound = f" and at least {least:g}" if np.isfinite(least) else ""
         raise ValueError(f"{name} must be finite{bound}, but is {value}.")
     return number
-
-
-def eagerly_if_concrete(*inputs: Any) -> Any:
-    """A context in which work on constants is done at once, and checked, even inside a caller's transform."""
-    return contextlib.nullcontext() if any(map(is_traced, jax.tree.leaves(inputs))) else jax.core.eval_context()
 
 
 class Named(NamedTuple):
@@ -117,7 +111,7 @@ class Prior(Module):
         delta = as_delta(delta)
         self.fixed_delta, self.free_delta = (delta, None) if isinstance(delta, float) else (None, delta)
         self.reference, self.named = reference, None
-        with eagerly_if_concrete(self.family, reference):
+        with densities.eagerly_if_concrete(self.family, reference):
             if isinstance(reference, References):
                 points, self.named = _read_points(self.family, reference.points)
                 self.reference = eqx.tree_at(
@@ -299,7 +293,7 @@ class Prior(Module):
             density = evaluate(densities.in_chart, (self, as_callable(coordinates)), point)
         else:
             point = as_vectors(theta, self.dim, "theta")
-            density = evaluate(densities.in_coordinates(self.family, coordinates), self, point)
+            density = densities.in_coordinates(self, point, coordinates)
         if has_nan(density):
             self._require_valid()
             densities.explain(self.family, point, coordinates)

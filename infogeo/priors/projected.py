@@ -106,8 +106,8 @@ class ProjectedPrior(Module):
         if has_nan(density):
             self.onto._require_inside(coordinates, "coordinates")
             raise ImproperPriorError(
-                "The mass that projects to this point cannot be integrated: this is an improper prior, or its tails "
-                "are too heavy."
+                "The mass that projects to this point cannot be integrated: this is an improper prior, or its "
+                "tails are too heavy."
             )
         return density
 

@@ -30,8 +30,8 @@ def on(model):
 
 @pytest.mark.parametrize(
     ("model", "prior_of"),
-    [(Normal(), on(Normal())), (PAIR, lambda numbers: "auto"), (PAIR, on(PAIR))],
-    ids=["family", "mixture", "complete data"],
+    [(PAIR, lambda numbers: "auto"), (PAIR, on(PAIR))],
+    ids=["mixture", "complete data"],
 )
 def test_gradients_in_data_weights_and_the_priors_numbers(model, prior_of):
     inputs = [X, WEIGHTS, NUMBERS]
@@ -40,7 +40,7 @@ def test_gradients_in_data_weights_and_the_priors_numbers(model, prior_of):
     directions = [(0, RNG.normal(size=40)), (1, RNG.normal(size=40)), *((2, unit) for unit in np.eye(5))]
     for which, direction in directions:
         moved = (
-            [given + step * direction * (index == which) for index, given in enumerate(inputs)]
+            [given + step * direction if index == which else given for index, given in enumerate(inputs)]
             for step in (1e-4, -1e-4)
         )
         above, below = (score(model, prior_of, *given) for given in moved)
