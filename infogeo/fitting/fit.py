@@ -30,6 +30,7 @@ from infogeo.numerics.fixed_point import Search
 from infogeo.numerics.status import Status
 
 _DEFAULT_TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 2e-5}
+_MANY_ROWS = 60_000
 _ROUNDING_MAY_CAUSE = (Status.UNBOUNDED, Status.COLLAPSED, Status.STALLED, Status.IMPRECISE, Status.INFEASIBLE)
 
 _restart = briefly_compiled(fixed_point.begin)
@@ -47,7 +48,7 @@ class Interrupted(KeyboardInterrupt):
 class _Settings:
     prior: Any
     init: Any
-    starts: int
+    starts: int | None
     seed: Any
     tol: float | None
     max_steps: int
@@ -60,6 +61,14 @@ def _seed(key: Any) -> Any:
     if key is None or isinstance(key, numbers.Integral):
         return np.array(divmod(int(key or 0) % 2**64, 2**32), np.uint32)
     return jax.random.bits(key, (2,), jnp.uint32)
+
+
+def _default_tol(model: Model, source: Source, survey: Survey) -> float:
+    tol = _DEFAULT_TOL[source.precision.dtype]
+    if source.precision.traced or model.starts == 1 or survey.rows < _MANY_ROWS:
+        return tol
+    # A standard error is about 1/√rows, and EM needs passes in proportion to the digits asked of it.
+    return max(tol, 0.03 / float(survey.rows) ** 0.5)
 
 
 def _require_enough_data(model: Model, survey: Survey, sample: Sample, names: list[str]) -> None:
@@ -83,10 +92,10 @@ def _first_search(problem: Problem, for_starts: Any, sample: Sample, settings: _
 
 def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int) -> tuple[Fit, Sample]:
     precision, names = source.precision, schema.describe(source.layout)
-    tol = _DEFAULT_TOL[precision.dtype] if settings.tol is None else settings.tol
     model = precision.cast(model)
     survey = take_survey(model.adapted(source.layout), source, names, gaps)
     model = model.adapted(source.layout._replace(gaps=gaps if precision.traced else survey.gaps))
+    tol = _default_tol(model, source, survey) if settings.tol is None else settings.tol
     sample = take_sample(model, source, survey)
     if not precision.traced:
         _require_enough_data(model, survey, sample, names)
@@ -96,7 +105,7 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     checkpoint = None
     if settings.checkpoint is not None:
         start = getattr(settings.init, "params", settings.init)
-        identity = problem, survey, sample.rows, settings.seed, np.int32(settings.starts), start
+        identity = problem, survey, sample.rows, settings.seed, np.int32(settings.starts or 0), start
         checkpoint = Checkpoint(settings.checkpoint, identity)
     if checkpoint and checkpoint.path.exists():
         search = checkpoint.load(
@@ -160,10 +169,11 @@ def fit(
         offset: Added to a regression's linear predictor.
         labels: The known component of each row, and −1 or NaN where it is unknown.
         init: A start: a `Fit`, or some or all of the `params`.
-        starts: How many starts to try. 10 for a mixture by default.
+        starts: How many starts to try. By default a mixture gets 10, or 4 where they are compared on a sample.
         key: A JAX key or an integer that seeds the starts. The default is a fixed seed.
         tol: The estimated Fisher distance to the maximum, per observation, at which to stop: 1e-7 in float64
-            and 2e-5 in float32 by default. 0 runs exactly `max_steps`.
+            and 2e-5 in float32 by default, or 3% of a standard error for a mixture on 60,000 rows or more.
+            0 runs exactly `max_steps`.
         max_steps: The most passes over the data.
         accelerate: False takes plain EM or Newton steps.
         checkpoint: A file in which the fit saves its state, and from which the same call resumes.
@@ -178,7 +188,7 @@ def fit(
     model = as_model(model)
     if tol is not None and not tol >= 0:
         raise ValueError(f"tol must be at least 0, but is {tol}.")
-    starts = positive_count(model.starts if starts is None else starts, "starts")
+    starts = None if starts is None else positive_count(starts, "starts")
     max_steps = positive_count(max_steps, "max_steps", least=0)
     settings = _Settings(prior, init, starts, _seed(key), tol, max_steps, accelerate, checkpoint, progress)
     source = open_source(model, data, extras)

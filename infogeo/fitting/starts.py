@@ -19,15 +19,17 @@ from infogeo.numerics.status import Status
 
 
 class Heats(NamedTuple):
+    starts: int
+    """The most that a model gets by default."""
     short_steps: int
     finalists: int
     final_steps: int
     tol: float
 
 
-_ON_ALL_ROWS = Heats(short_steps=12, finalists=3, final_steps=300, tol=1e-4)
+_ON_ALL_ROWS = Heats(starts=100, short_steps=12, finalists=3, final_steps=300, tol=1e-4)
 # A sample's maximum is only within sampling error of the data's, so there is no use in finding it exactly.
-_ON_A_SAMPLE = Heats(short_steps=4, finalists=2, final_steps=40, tol=2e-2)
+_ON_A_SAMPLE = Heats(starts=4, short_steps=4, finalists=1, final_steps=40, tol=2e-2)
 
 
 @lightly_compiled
@@ -52,8 +54,7 @@ class _Eager:
         self.precision = precision
 
     def map(self, function: Any, count: int) -> Any:
-        # The first alone, so that threads do not all compile the same program.
-        return [function(np.int32(0)), *in_threads(function, np.arange(1, count, dtype=np.int32), self.precision)]
+        return list(in_threads(function, np.arange(count, dtype=np.int32), self.precision))
 
     def ranked(self, searches: Any) -> Any:
         return sorted(searches, key=lambda search: (_tier(search), -search.found.objective)).__getitem__
@@ -82,16 +83,15 @@ class _Traced:
     repeat = staticmethod(jax.lax.while_loop)
 
 
-def best_start(problem: Problem, sample: Sample, seed: Any, starts: int, max_steps: int) -> Search:
+def best_start(problem: Problem, sample: Sample, seed: Any, starts: int | None, max_steps: int) -> Search:
     """The search, on the sample, that the fit should go on from."""
     precision = sample.source.precision
     problem, rows = stop_gradient((problem, sample.rows)) if precision.traced else (problem, sample.rows)
+    heats = _ON_ALL_ROWS if sample.whole else _ON_A_SAMPLE
+    starts = starts or min(problem.model.starts, heats.starts)
     if starts == 1 and (sample.whole or problem.model.starts == 1):
         return begin_attempt(problem, rows, seed, np.int32(0))  # type: ignore
-    flow, heats = (
-        _Traced() if precision.traced else _Eager(precision),
-        _ON_ALL_ROWS if sample.whole else _ON_A_SAMPLE,
-    )
+    flow = _Traced() if precision.traced else _Eager(precision)
 
     def run(search: Search, steps: int) -> Search:
         return Run(problem, sample.source, search).until(

@@ -226,7 +226,7 @@ class Mixture(Model):
         wholes, block, indices = self.guide.wholes, sample.flat(), jnp.arange(self.components)
         emphasis = jnp.where(attempt % 2 == 0, self.guide.emphasis, 1)[:, None]
         points = emphasis * self._points(wholes, block)
-        centres = seeding.find_centres(points, block.weights, block.labels, self.components, key, attempt % 5 < 3)
+        centres = seeding.find_centres(points, block.weights, block.labels, self.components, key, attempt % 4 < 2)
         groups = seeding.nearest(points, centres, block.labels)
 
         # Each group is summed around one of its own rows, so that a tight and distant one keeps its digits.

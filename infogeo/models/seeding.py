@@ -8,7 +8,7 @@ from jax import Array
 
 from infogeo.models.rows import sorted_draws, weighted_spread
 
-_LLOYD_STEPS = 10
+_LLOYD_STEPS = 12
 _QUANTILES = 16
 
 
@@ -48,7 +48,7 @@ def find_centres(
     points: Array, weights: Array, labels: Array | None, count: int, key: Array, settle: Array
 ) -> Array:
     """`count` centres for points of shape (landmarks, rows); with `settle`, refined by Lloyd's algorithm."""
-    candidates = 2 + int(math.log(count)) * 2
+    candidates = 2 + int(math.log(count))
     known, has_rows = _means(points, weights, -jnp.ones_like(weights) if labels is None else labels, count)
 
     def add_centre(squares: Array, item: tuple[Array, ...]) -> tuple[Array, Array]:
@@ -68,10 +68,44 @@ def find_centres(
     centres = jax.lax.scan(add_centre, jnp.full_like(weights, jnp.inf), (uniforms, order))[1]
     centres = centres if labels is None else centres[jnp.argsort(order)]
 
-    def lloyd(carry: tuple[Array, ...]) -> tuple[Array, ...]:
-        centres, left = carry
-        means, occupied = _means(points, weights, nearest(points, centres, labels), count)
-        means = jnp.where(occupied, means, centres)
-        return means, jnp.where(jnp.all(means == centres), 0, left - 1)
+    return _settled(points, weights, labels, centres, settle * (_LLOYD_STEPS + count // 2))
 
-    return jax.lax.while_loop(lambda carry: carry[1] > 0, lloyd, (centres, settle * _LLOYD_STEPS))[0]
+
+def _settled(points: Array, weights: Array, labels: Array | None, centres: Array, steps: Array) -> Array:
+    """Lloyd's algorithm, which also merges two groups and splits a third whenever that lowers the sum of squares.
+
+    Without that, many clusters nearly always leave two in one group and one in two, which EM cannot mend.
+    """
+    count, tiny = len(centres), jnp.finfo(points.dtype).tiny
+    indices = jnp.arange(count)
+
+    def improve(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        centres, axes, left, still = carry
+        groups = nearest(points, centres, labels)
+        members = (groups == indices[:, None]) * weights
+        sizes = members.sum(1)
+        means = jnp.where(sizes[:, None] > 0, members @ points.T / (sizes[:, None] + tiny), centres)
+
+        # Cutting each group across its axis gives two halves, and the line between them is the next axis.
+        signed = members * jnp.sign(axes @ points - jnp.sum(axes * means, 1, keepdims=True))
+        halves = (signed @ points.T - signed.sum(1, keepdims=True) * means) / (sizes[:, None] + tiny)
+        gains = sizes * jnp.sum(halves**2, 1)
+        split = jnp.argmax(gains)
+        gaps = jnp.sum(means**2, 1) + jnp.sum(means**2, 1)[:, None] - 2 * means @ means.T
+        costs = sizes * sizes[:, None] / (sizes + sizes[:, None] + tiny) * gaps
+        barred = (indices >= indices[:, None]) | (indices == split) | (indices[:, None] == split)
+        costs = jnp.where(barred, jnp.inf, costs)
+        kept, freed = jnp.divmod(jnp.argmin(costs), count)
+        merged = (sizes[kept] * means[kept] + sizes[freed] * means[freed]) / (sizes[kept] + sizes[freed] + tiny)
+        places = jnp.stack([kept, freed, split])
+        swapped = means.at[places].set(
+            jnp.stack([merged, means[split] + halves[split], means[split] - halves[split]])
+        )
+        swaps = (gains[split] > 1.1 * costs.min()) & (labels is None)
+
+        moved = sizes @ jnp.sum((means - centres) ** 2, 1) > 1e-3 * gains.sum()
+        axes = jnp.where(gains[:, None] > 0, halves, axes)
+        return jnp.where(swaps, swapped, means), axes, left - 1, jnp.where(swaps | moved, 0, still + 1)
+
+    axes = jnp.cos(jnp.arange(1, centres.size + 1, dtype=centres.dtype) ** 2).reshape(centres.shape)
+    return jax.lax.while_loop(lambda c: (c[2] > 0) & (c[3] < 2), improve, (centres, axes, steps, jnp.int32(0)))[0]
