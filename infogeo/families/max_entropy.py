@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array
 
 from infogeo.families.exponential import ExponentialFamily
-from infogeo.families.integrated import FromStatistic, _weighted_terms
+from infogeo.families.integrated import FromStatistic, _integrand, _weighted_terms
+from infogeo.families.supports import Integers
 from infogeo.geometry.pointwise import as_vectors, poison
 from infogeo.geometry.projection import Solution
 from infogeo.numerics.detached import detached
@@ -19,6 +20,9 @@ from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.precision import as_array, evaluate, is_tracing
 from infogeo.numerics.special import log_sum_exp
 from infogeo.numerics.status import FitWarning, Status
+
+_GRID = 2048
+_RADII = 3.0 ** np.arange(-6, 14)
 
 
 class MaxEntropy(Solution):
@@ -47,7 +51,7 @@ class _Whitening(NamedTuple):
 
     @classmethod
     def of(cls, features: Array, shares: Array, targets: Array) -> "_Whitening":
-        """Under the distribution with these `shares`. It factorises the features, as their covariance loses digits."""
+        """Under the distribution `shares`. It factorises the features, since their covariance loses digits."""
         eps, count = jnp.finfo(features.dtype).eps, len(targets)
         units = jnp.max(jnp.abs(features) * jnp.sqrt(shares)[:, None], 0)
         units = jnp.where(units > 0, units, 1)
@@ -64,18 +68,26 @@ class _Whitening(NamedTuple):
         matrix = directions.T * stretch / units[:, None]
         return cls(matrix, redundant, jnp.all(~redundant | (jnp.abs(excess) <= slack)), eps * stretch.max())
 
-    def solve(self, log_partition: Callable[[Array], Array], target: Array) -> Root:
+    def solve(self, log_partition: Callable[[Array], Array], target: Array, start: Array) -> Root:
         """The multipliers of the whitened features, whose log-partition function this is."""
 
         def pinned(x: Array) -> Array:
             return log_partition(x) + self.redundant @ x**2 / 2
 
-        x, status = match_gradient(pinned, target, jnp.zeros_like(target))
+        x, status = match_gradient(pinned, target, jax.lax.stop_gradient(start))
         # Beside a face of the hull the Hessian turns singular first, and the search sticks with the targets met.
         missed = jnp.abs(jax.grad(pinned)(jax.lax.stop_gradient(x)) - target).max()
         met = missed <= jnp.finfo(x.dtype).eps ** 0.7 + 16 * self.blur
         status = jnp.where(met, jnp.minimum(status, Status.BOUNDARY), jnp.where(status == 0, 0, Status.INFEASIBLE))
         return Root(x, jnp.where(self.consistent, status, Status.INFEASIBLE).astype(jnp.int32))
+
+
+def _widest(gaps: Array, log_base: Array) -> Array:
+    """A start: the base itself, or the tilt that best levels it, whichever spreads over more states."""
+    allowed = log_base > -jnp.inf
+    heights = jnp.where(allowed, log_base - jnp.mean(log_base, where=allowed), 0)
+    tilts = jnp.stack([jnp.zeros_like(gaps[0]), -heights @ gaps / allowed.sum()])
+    return tilts[jnp.argmin(jax.nn.log_softmax(tilts @ gaps.T + log_base).max(1))]
 
 
 def _on_states(_: None, features: Array, targets: Array, base: Array) -> MaxEntropy:
@@ -86,7 +98,9 @@ def _on_states(_: None, features: Array, targets: Array, base: Array) -> MaxEntr
     gaps = (features - targets) @ whitening.matrix
     # The search reads the targets' rounding off their size, so it gets back as much as it needs for that.
     size = jax.lax.stop_gradient(jnp.minimum(jnp.abs(targets) @ jnp.abs(whitening.matrix), 1))
-    x, status = whitening.solve(lambda x: log_sum_exp(gaps @ x + log_base) + size @ x, size)
+    x, status = whitening.solve(
+        lambda x: log_sum_exp(gaps @ x + log_base) + size @ x, size, _widest(gaps, log_base)
+    )
     logits = gaps @ x + log_base
     logits -= jax.lax.stop_gradient(logits.max())
     logs = logits - log_sum_exp(logits)
@@ -95,11 +109,44 @@ def _on_states(_: None, features: Array, targets: Array, base: Array) -> MaxEntr
     return poison(MaxEntropy(status, whitening.matrix @ x, entropy, jnp.exp(logs)), status <= Status.BOUNDARY)
 
 
+def _from_windows(family: FromStatistic, targets: Array) -> Array:
+    """A start on an unbounded range: the best of the answers on grids over ever wider windows.
+
+    There ψ need not be steep, and Newton's method can run into the edge of the domain. A grid has no such edge.
+    """
+    over: Any = family.over
+    example, dtype = jnp.asarray(family.example, targets.dtype), targets.dtype
+
+    def on_window(radius: Array) -> Array:
+        ends = jnp.clip(jnp.clip(0, over.lower, over.upper) + jnp.stack([-radius, radius]), over.lower, over.upper)
+        points = ends[0] + (ends[1] - ends[0]) * (jnp.arange(_GRID, dtype=dtype) + 0.5) / _GRID
+        logs, statistics = _integrand(family, 0 * example)(
+            jnp.round(points) if isinstance(over, Integers) else points
+        )
+        return _on_states(None, statistics, targets, jnp.exp(logs - logs.max())).theta
+
+    answers = jax.lax.map(on_window, jnp.asarray(_RADII, dtype))
+    # An answer on the edge of the domain, as a normal is among quartics, needs a push to get inside.
+    pushes = jnp.finfo(dtype).eps ** jnp.array([1.5, 0.85, 0.5, 0.25], dtype)
+    guesses = jnp.vstack([example, (answers + pushes[:, None, None] * example).reshape(-1, len(example))])
+
+    def gap(theta: Array) -> Array:
+        return (
+            jax.lax.cond(jnp.isfinite(theta).all(), family._psi, lambda theta: theta.sum(), theta) - theta @ targets
+        )
+
+    return guesses[jnp.nanargmin(jax.lax.map(gap, guesses))]
+
+
 def _on_support(family: FromStatistic, targets: Array) -> MaxEntropy:
     start = jax.lax.stop_gradient(jnp.asarray(family.example, targets.dtype))
+    if not family.over.is_bounded:
+        start = detached(_from_windows, family, targets)
     logs, statistics, _ = _weighted_terms(family, family.over, start)
     whitening = detached(_Whitening.of, statistics, jax.nn.softmax(logs), targets)
-    x, status = whitening.solve(lambda x: family._psi(start + whitening.matrix @ x), targets @ whitening.matrix)
+    x, status = whitening.solve(
+        lambda x: family._psi(start + whitening.matrix @ x), targets @ whitening.matrix, 0 * start
+    )
     theta = start + whitening.matrix @ x
     return poison(MaxEntropy(status, theta, family._psi(theta) - theta @ targets), status <= Status.BOUNDARY)
 
@@ -182,8 +229,8 @@ def max_entropy(
         return result
     if result.status == Status.INFEASIBLE:
         raise ValueError(
-            f"No distribution of greatest entropy on {result.family.over} has the moments {targets}: the targets are "  # type: ignore
-            "infeasible or on the boundary, or only mass that escapes to infinity meets them."
+            f"No distribution of greatest entropy has the moments {targets}: the targets are infeasible or on the "
+            "boundary, or only mass that escapes to infinity meets them."
         )
     if result.status == Status.BOUNDARY:
         message = "The targets are on the boundary of what is feasible, so the result is a limit of the family."

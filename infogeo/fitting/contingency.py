@@ -67,4 +67,5 @@ def fit_table(counts: Any, margins: Any, structural_zeros: Any = None, **options
         listed = values > 0
     result = fit(model, np.argwhere(listed).astype(counts.dtype), weights=counts[listed], **options)
     freedom = model.degrees_of_freedom
-    return TableFit(result, *evaluate(_compare, freedom, counts, result.params["probability"]), freedom)
+    expected, g_squared, pearson, p_value = evaluate(_compare, freedom, counts, result.params["probability"])
+    return TableFit(result, expected, g_squared, pearson, p_value, freedom)

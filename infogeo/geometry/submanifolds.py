@@ -40,8 +40,8 @@ def _independent_first(columns: Any) -> tuple[Any, int]:
     """An order of the columns that puts independent ones first, and their number. Traced, rank is full."""
     if is_traced(columns):
         return jax.scipy.linalg.qr(jax.lax.stop_gradient(columns), mode="r", pivoting=True)[-1], min(columns.shape)
-    triangle, order = scipy.linalg.qr(columns, mode="r", pivoting=True)
-    sizes = np.abs(np.diagonal(triangle))  # type: ignore
+    triangle, order = scipy.linalg.qr(columns, mode="r", pivoting=True)  # type: ignore
+    sizes = np.abs(np.diagonal(triangle))
     return order, int(np.sum(sizes > 1e-13 * sizes.max(initial=0)))
 
 

@@ -14,6 +14,7 @@ from infogeo.geometry.submanifolds import Curved
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
 from infogeo.models.placed import Placed, raw_frame
+from infogeo.models.pseudo import Fading
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.status import Status
 from infogeo.priors.prior import Prior
@@ -133,11 +134,15 @@ class CurvedModel(Model):
             raise ValueError("The prior on a curved family must have one reference, or ig.References.")
         return prior
 
+    def _outcomes(self, sample: Rows) -> Block | None:
+        """Observed values, whose resolution sets the default prior's floor. None if nothing can collapse."""
+        return sample.flat()
+
     def component_prior(self, params: Array, sample: Rows, strength: Array, unit: Array) -> Any:
-        whole = self._point(params)
+        whole, outcomes = self._point(params), self._outcomes(sample)
         if self.family._movable.any():
             whole = Placed.from_params(self.family, whole.params(self.family), whole.frame)
-        return self._full.component_prior(whole, sample, strength, unit)
+        return None if outcomes is None else Fading.around(self.family, whole, outcomes, strength, unit)
 
     def penalty(self, params: Array, summary: Summary, prior: Any) -> Array:
         if isinstance(prior, Prior):

@@ -145,8 +145,8 @@ class LogLinear(Model):
     def adapted(self, layout: Layout) -> Model:
         if (layout.shape or (1,)) != (len(self.shape),) or layout.covariates is not None or layout.offset:
             raise ValueError(
-                f"LogLinear expects only rows of {len(self.shape)} levels, but a row has shape {layout.shape}. For a "
-                "table of counts, use ig.fit_table."
+                f"LogLinear expects only rows of {len(self.shape)} levels, but a row has shape {layout.shape}. "
+                "For a table of counts, use ig.fit_table."
             )
         return super().adapted(layout)
 
@@ -216,7 +216,7 @@ class LogLinear(Model):
             rest = (allowed & ~vanished).astype(table.dtype)
             product = functools.partial(self._covariance_product, rest / rest.sum())
             probe = jnp.cos(jnp.arange(self.interactions.free, dtype=table.dtype) ** 2)
-            moves = self._logits(probe - cg(product, product(probe), tol=eps**0.7, maxiter=500)[0])
+            moves = self._logits(probe - cg(product, product(probe), tol=float(eps) ** 0.7, maxiter=500)[0])
             squares = jnp.where(allowed, moves - jnp.sum(table * moves), 0) ** 2
             return (squares.max() > 1e-4) & (params.total * jnp.sum(table * squares) < _VANISHED * squares.max())
 

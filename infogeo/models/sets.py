@@ -137,8 +137,9 @@ class _OnSets(CurvedModel):
     def landmarks(self, params: Array, block: Block) -> Array:
         return self.posterior(params, block)
 
-    def component_prior(self, params: Array, sample: Rows, strength: Array, unit: Array) -> Any:
-        """A set's probability is at most 1, so nothing can collapse."""
+    def _outcomes(self, sample: Rows) -> Block | None:
+        x = jnp.asarray(self.members).reshape(len(self.owners), self.family.columns).T
+        return Block(x, jnp.ones_like(x[0])) if x.size else None
 
     def posterior(self, params: Array, block: Block) -> Array:
         """The mean of the statistic T within each row's set."""

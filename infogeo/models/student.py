@@ -243,8 +243,8 @@ class StudentT(Model):
         if status != Status.UNBOUNDED:
             return None
         return (
-            "The maximum does not exist: too many rows are tied, or lie in one plane, for these degrees of freedom, "
-            "so the scale shrinks to 0. Give a prior, or a larger `degrees`."
+            "The maximum does not exist: too many rows are tied, or lie in one plane, for these degrees of "
+            "freedom, so the scale shrinks to 0. Give a prior, or a larger `degrees`."
         )
 
     def expected_cells(self, params: StudentParams, block: Block) -> Array:

@@ -81,6 +81,11 @@ def test_a_base_measure_turns_the_answer_binomial():
     assert_allclose(result.probabilities, stats.binom.pmf(np.arange(6), 4, 0.3), atol=1e-14)
 
 
+def test_a_base_that_hides_most_states():
+    truth = special.softmax(-((FACES - 4) ** 2))
+    assert_allclose(max_entropy(POWERS, truth @ POWERS, 1e-50**FACES).probabilities, truth, rtol=1e-10)
+
+
 def test_a_million_states():
     x = np.linspace(0, 1, 10**6)
     features = np.column_stack([x, x**2, np.sin(9 * x), x - x**2])
@@ -98,22 +103,32 @@ def test_transforms():
     assert_allclose(batch.probabilities, [LOADED, np.eye(6)[5], np.full(6, np.nan)], atol=2e-6)
 
 
-def two_powers_and_their_sum(x):
-    return jnp.stack([x, x * x, x + x * x])
+def powers_and_a_sum(x):
+    return jnp.stack([x, x**2, x**3, x**4, x + x * x])
 
 
-def test_on_the_line_it_is_normal():
-    def solve(mean, square, support):
-        return max_entropy(two_powers_and_their_sum, [mean, square, mean + square], support=support)
+def on_the_line(mean, variance, kurtosis):
+    """From the central moments of a symmetric distribution."""
+    square, third = mean**2 + variance, mean**3 + 3 * mean * variance
+    fourth = mean**4 + 6 * mean**2 * variance + kurtosis * variance**2
+    return max_entropy(powers_and_a_sum, [mean, square, third, fourth, mean + square], support=Interval())
 
-    for mean, variance in ((1.0, 4.0), (-300.0, 0.5)):
-        result, law = solve(mean, mean**2 + variance, Interval()), stats.norm(mean, variance**0.5)
-        x = mean + np.array([-1.0, 0.3])
-        assert result.converged
-        assert_allclose(result.family.log_prob(result.theta, x), law.logpdf(x), rtol=1e-7)
-        assert_allclose(result.entropy, law.entropy(), rtol=1e-7)
-    with pytest.raises(ValueError, match="infeasible"):
-        solve(2, 3, Interval())
+
+def test_on_the_line():
+    result, law = on_the_line(1.0, 4.0, 3), stats.norm(1, 2)
+    assert_allclose(result.family.log_prob(result.theta, [-1, 4]), law.logpdf([-1, 4]), rtol=1e-9)
+    assert_allclose(result.entropy, law.entropy(), rtol=1e-10)
+
+    # From the default example, Newton's path to this one runs into the edge of the domain.
+    result, z = on_the_line(170.0, 100.0, 2), np.linspace(-8, 8, 2001)
+    masses = special.softmax(result.theta @ np.vstack([(x := 170 + 10 * z), x**2, x**3, x**4, x + x * x]))
+    assert result.converged
+    assert_allclose([masses @ z**k for k in range(1, 5)], [0, 1, 0, 2], atol=1e-8)
+
+    # No distribution has the first moments, and none with the second has the greatest entropy.
+    for moments in ((2.0, -1.0, 3), (0.0, 1.0, 4)):
+        with pytest.raises(ValueError, match="infeasible"):
+            on_the_line(*moments)
 
 
 def test_on_an_interval_with_a_base():

@@ -10,6 +10,7 @@ from infogeo.families.supports import Integers, Interval
 from infogeo.geometry.submanifolds import Curved
 from infogeo.models.sets import Coarsened, SetValued
 from tests import shared
+from tests.models.traces import climbs
 
 FOUR = np.arange(4)
 
@@ -26,10 +27,6 @@ def genotypes(u):
 @pytest.fixture(scope="module")
 def linkage():
     return Curved(ig.families.Categorical(4), phenotypes, 0.5)
-
-
-def climbs(result):
-    return (np.diff(result.trace) >= -1e-12 * np.abs(result.trace[1:])).all()
 
 
 def test_linkage(linkage):

@@ -11,13 +11,10 @@ import infogeo as ig
 from infogeo.fitting.contingency import fit_table
 from infogeo.models.log_linear import LogLinear
 from tests import shared
+from tests.models.traces import climbs
 
 PAIRS = [(0, 1), (0, 2), (1, 2)]
 SHAPE = (2, 2, 6)
-
-
-def climbs(result):
-    return (np.diff(result.trace) >= -1e-12 * np.abs(result.trace[1:])).all()
 
 
 def design(shape, margins):

@@ -6,16 +6,13 @@ from scipy import optimize, stats
 
 import infogeo as ig
 from infogeo.models.student import StudentT
+from tests.models.traces import climbs
 
 SCATTER = np.array([[2.0, 0.9, 0.0], [0.9, 1.0, -0.3], [0.0, -0.3, 0.5]])
 
 
 def draws(degrees, size, seed=0):
     return stats.t.rvs(degrees, size=size, random_state=seed)
-
-
-def climbs(result):
-    return (np.diff(result.trace) >= -1e-12 * np.abs(result.trace[1:])).all()
 
 
 def triple(result):
