@@ -16,7 +16,7 @@ from infogeo.families.supports import Integers
 from infogeo.geometry.pointwise import as_vectors, poison
 from infogeo.geometry.projection import Solution
 from infogeo.numerics.detached import detached
-from infogeo.numerics.newton import Root, match_gradient
+from infogeo.numerics.newton import Expansion, Root, match_gradient
 from infogeo.numerics.precision import as_array, evaluate, is_tracing
 from infogeo.numerics.special import log_sum_exp
 from infogeo.numerics.status import FitWarning, Status
@@ -75,10 +75,12 @@ class _Whitening(NamedTuple):
             return log_partition(x) + self.redundant @ x**2 / 2
 
         x, status = match_gradient(pinned, target, jax.lax.stop_gradient(start))
-        # Beside a face of the hull the Hessian turns singular first, and the search sticks with the targets met.
-        missed = jnp.abs(jax.grad(pinned)(jax.lax.stop_gradient(x)) - target).max()
-        met = missed <= jnp.finfo(x.dtype).eps ** 0.7 + 16 * self.blur
-        status = jnp.where(met, jnp.minimum(status, Status.BOUNDARY), jnp.where(status == 0, 0, Status.INFEASIBLE))
+        # The search sticks with the targets met beside a face of the hull, where the Hessian turns singular, and
+        # at an answer on the edge of θ's domain, where it does not.
+        end, eps = Expansion.at(pinned, jax.lax.stop_gradient(x)), jnp.finfo(x.dtype).eps
+        met = jnp.abs(end.gradient - target).max() <= eps**0.7 + 16 * self.blur
+        ending = jnp.where(jnp.trace(end.inverse) < eps**-0.3, Status.CONVERGED, Status.BOUNDARY)
+        status = jnp.where(status == Status.CONVERGED, status, jnp.where(met, ending, Status.INFEASIBLE))
         return Root(x, jnp.where(self.consistent, status, Status.INFEASIBLE).astype(jnp.int32))
 
 
@@ -123,7 +125,9 @@ def _from_windows(family: FromStatistic, targets: Array) -> Array:
         logs, statistics = _integrand(family, 0 * example)(
             jnp.round(points) if isinstance(over, Integers) else points
         )
-        return _on_states(None, statistics, targets, jnp.exp(logs - logs.max())).theta
+        found = _on_states(None, statistics, targets, jnp.exp(logs - logs.max()))
+        # A search that starts beside the boundary cannot tell that it is there.
+        return poison(found.theta, found.converged)
 
     answers = jax.lax.map(on_window, jnp.asarray(_RADII, dtype))
     # An answer on the edge of the domain, as a normal is among quartics, needs a push to get inside.
