@@ -1,5 +1,6 @@
 """The sample of rows on which starts are compared. Small data are their own sample."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -17,6 +18,7 @@ from infogeo.models.rows import Rows
 
 _BLOCK_ROWS = 128
 _MOST_CELLS = 2**23
+_MOST_PADDING = 2**20  # cells, beyond which working on padding costs more than compiling for another size
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -109,6 +111,8 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
     with np.errstate(invalid="ignore"):
         table = _merged(_draw(source, survey, None)) if whole else _draw(source, survey, capacity)
     capacity = SMALL_ROWS if survey.rows <= SMALL_ROWS else capacity
+    if capacity * columns > _MOST_PADDING:
+        capacity = min(capacity, _BLOCK_ROWS * 2 ** max(0, math.ceil(math.log2(table.rows / _BLOCK_ROWS))))
     rows = pack(table, precision.dtype, _BLOCK_ROWS, capacity // _BLOCK_ROWS, pad_all=True)
     size = survey.size if whole else Size(table.weights.sum() * one, one)
     size = Size(*(np.asarray(number, precision.dtype) for number in size))

@@ -158,6 +158,19 @@ def _with_filler(rows: SlicedRows) -> SlicedRows:
 _heaviest_row = compiled(SlicedRows.heaviest_row)
 
 
+def _require_float32_resolves(table: Table) -> None:
+    """Refuse concrete data that a trace without x64 would round by a good part of their spread."""
+    for field in (table.x, table.covariates):
+        if isinstance(field, np.ndarray) and field.dtype != np.float32:
+            columns = np.ma.masked_invalid(field.reshape(len(field), -1).astype(np.float64))
+            loss, spread = np.abs(columns - columns.astype(np.float32)).max(0), columns.std(0)
+            if np.any((loss > 0.01 * spread) & (columns.max(0) > columns.min(0))):
+                raise ValueError(
+                    "Under jit, vmap or grad without jax_enable_x64 the data become float32, which would lose their "
+                    "digits. Turn x64 on, or subtract the columns' offset."
+                )
+
+
 def _device_rows(table: Table, precision: Precision, width: int) -> SlicedRows:
     block_rows = default_device().rows_per_block(width, precision.dtype)
     sharding = None if precision.traced else table.x.sharding
@@ -207,6 +220,8 @@ def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = No
     if precision.traced or not is_on_host(table.x):
         if not in_memory:
             raise TypeError("Under jit, vmap or grad the data must be arrays in memory.")
+        if precision.dtype == np.float32:
+            _require_float32_resolves(table)
         with precision.scope():
             return DeviceSource(table.layout, precision, _with_filler(_device_rows(table, precision, width)))
     if in_memory:

@@ -43,7 +43,12 @@ REFUSED = [
     (FULL, changed(BLOBS, (slice(None), 1), 7), {}, "column 1 is constant"),
     (FULL, BLOBS[:, [0, 0]] * [1, 3], {}, "linearly dependent"),
     (FULL, BLOBS[:, [0, 0]] * [1e6, 3e6], {}, "linearly dependent"),
-    (F.MultivariateNormal(50), np.random.default_rng(1).normal(size=(10, 50)), {}, "10 distinct rows cannot fix a 50-"),
+    (
+        F.MultivariateNormal(50),
+        np.random.default_rng(1).normal(size=(10, 50)),
+        {},
+        "10 distinct rows cannot fix a 50-",
+    ),
     (F.Poisson(), [1, -1], {}, "row 1, column 0 is -1.*whole numbers"),
     (F.Poisson(), [1, 2.5], {}, "2.5"),
     (F.Bernoulli(), [1, 2], {}, "0 and 1"),
@@ -60,7 +65,9 @@ def test_refusals_name_the_cause(model, data, options, cause):
         ig.fit(model, data, **options)
 
 
-@pytest.mark.parametrize("data, cause", [(["a", "b"], "real numbers"), ([[1, 2], [3]], "rectangular"), (iter([]), "one-shot")])
+@pytest.mark.parametrize(
+    "data, cause", [(["a", "b"], "real numbers"), ([[1, 2], [3]], "rectangular"), (iter([]), "one-shot")]
+)
 def test_what_is_no_array_is_refused(data, cause):
     with pytest.raises(TypeError, match=cause):
         ig.fit(SCALAR, data)
@@ -108,7 +115,9 @@ def test_too_few_steps_are_reported_and_zero_tolerance_takes_them_all():
 
 def test_a_start_far_from_all_rows_is_reported_as_empty():
     with pytest.warns(ig.FitWarning, match="empty"):
-        fit = ig.fit(ig.Mixture(F.MultivariateNormal(2), 3), BLOBS, prior=None, init={"mean": [[0, 0], [0, 12], [1e3, 1e3]]})
+        fit = ig.fit(
+            ig.Mixture(F.MultivariateNormal(2), 3), BLOBS, prior=None, init={"mean": [[0, 0], [0, 12], [1e3, 1e3]]}
+        )
     assert fit.log_likelihood > BLOB_LOG_LIKELIHOOD - 4e-5
     np.testing.assert_allclose(fit.params["mean"][2], 1e3)
 
@@ -133,3 +142,8 @@ def test_the_default_prior_stops_collapse_on_the_circle():
     for seed in range(15):
         fit = ig.fit(model, circle(np.random.default_rng(seed), 100))
         assert fit.converged and np.linalg.eigvalsh(fit.params["covariance"]).min() > 0.01
+
+
+def test_data_that_a_float32_trace_would_round_away_are_refused():
+    with pytest.raises(ValueError, match="would lose their digits"):
+        jax.jit(lambda weights: ig.fit(FULL, BLOBS + 1e9, weights=weights).params)(jnp.ones(400))

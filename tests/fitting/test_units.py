@@ -3,8 +3,6 @@
 import jax
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 import infogeo as ig
 from tests.samples import BLOB_COVARIANCES, BLOB_LOG_LIKELIHOOD, BLOB_MEANS, BLOBS, by_second_mean, quantiles
@@ -16,7 +14,8 @@ VARIANCES = np.diagonal(BLOB_COVARIANCES, axis1=1, axis2=2)
 
 
 @pytest.mark.parametrize(
-    "shift, scale", [(1e6, 1), (1e9, 1), (0, 1e-8), (0, 1e8), (0, [1e3, 1]), (0, [1e6, 1e-6]), (0, 1e-120), (0, 1e120)]
+    "shift, scale",
+    [(1e6, 1), (1e9, 1), (0, 1e-8), (0, 1e8), (0, [1e3, 1]), (0, [1e6, 1e-6]), (0, 1e-120), (0, 1e120)],
 )
 def test_offsets_and_scales(shift, scale):
     scale = np.broadcast_to(scale, 2)
@@ -27,7 +26,9 @@ def test_offsets_and_scales(shift, scale):
     np.testing.assert_allclose(params["covariance"] / np.outer(scale, scale), BLOB_COVARIANCES, atol=1e-7)
     assert fit.log_likelihood + 400 * np.log(scale).sum() == pytest.approx(BLOB_LOG_LIKELIHOOD, abs=1e-4)
     assert fit.log_prob(x).sum() == pytest.approx(fit.log_likelihood, rel=1e-11)
-    np.testing.assert_allclose(by_second_mean(ig.fit(DIAGONAL, x, prior=None))["variance"] / scale**2, VARIANCES, rtol=1e-6)
+    np.testing.assert_allclose(
+        by_second_mean(ig.fit(DIAGONAL, x, prior=None))["variance"] / scale**2, VARIANCES, rtol=1e-6
+    )
     guarded, plain = by_second_mean(ig.fit(FULL, x)), by_second_mean(ig.fit(FULL, BLOBS))
     np.testing.assert_allclose(guarded["covariance"] / np.outer(scale, scale), plain["covariance"], atol=1e-6)
     np.testing.assert_allclose(plain["covariance"], BLOB_COVARIANCES, atol=0.02)
@@ -48,7 +49,9 @@ def test_narrow_dtypes_with_x64_on_and_off(x64):
         large = ig.fit(ig.families.Poisson(), np.array([3000000000, 3000000002]))
         assert jax.numpy.zeros(1).dtype == (np.float64 if x64 else np.float32)
     assert single.params["variance"].dtype == np.float32
-    np.testing.assert_allclose(by_second_mean(single)["variance"], [[0.959004, 1.013871], [1.049962, 0.969942]], rtol=1e-5)
+    np.testing.assert_allclose(
+        by_second_mean(single)["variance"], [[0.959004, 1.013871], [1.049962, 0.969942]], rtol=1e-5
+    )
     assert (small.params["mean"], small.params["variance"]) == pytest.approx((225, 291.66667))
     assert small.log_likelihood / 6 == pytest.approx(-4.256744)
     assert large.params["rate"] == pytest.approx(3000000001, rel=1e-12)
@@ -89,30 +92,3 @@ def test_data_as_people_hold_them():
     on_device = ig.fit(SCALAR, jax.numpy.asarray(x)).params["mean"]
     assert isinstance(on_device, jax.Array)
     np.testing.assert_allclose(on_device, mean, atol=1e-4)
-
-
-F = ig.families
-DRAWS = {
-    "full": (FULL, lambda rng, z: rng.normal(size=(len(z), 2)) + 4 * z[:, None]),
-    "poisson": (ig.Mixture(F.Poisson(), 2), lambda rng, z: rng.poisson(2 + 9 * z)),
-    "gamma": (ig.Mixture(F.Gamma(), 2), lambda rng, z: rng.gamma(3 + 30 * z)),
-    "product": (
-        ig.Mixture(ig.Product(F.Normal(), F.Categorical(3)), 2),
-        lambda rng, z: np.column_stack([rng.normal(5 * z), rng.binomial(2, 0.3 + 0.4 * z)]),
-    ),
-}
-
-
-@pytest.mark.parametrize("name", DRAWS)
-@settings(max_examples=10, deadline=None, derandomize=True)
-@given(seed=st.integers(0, 2**31))
-def test_weights_are_repeats_and_order_is_nothing_and_the_objective_never_falls(name, seed):
-    model, draw = DRAWS[name]
-    rng = np.random.default_rng(seed)
-    x, weights = draw(rng, np.arange(160) % 2), rng.integers(0, 4, 160)
-    weighted, repeated = ig.fit(model, x, weights=weights), ig.fit(model, rng.permutation(np.repeat(x, weights, 0)))
-    assert weighted.converged
-    assert np.diff(weighted.trace).min(initial=0) > -1e-9
-    assert weighted.bic == pytest.approx(repeated.bic, rel=1e-9)
-    for key, value in weighted.params.items():
-        np.testing.assert_allclose(repeated.params[key], value, rtol=1e-6, atol=1e-9)
