@@ -75,7 +75,7 @@ def rows(dist):
             other = time_calls(theirs if count == 1 else jax.vmap(theirs), points)
             for found, expected in zip(ours.result, other.result, strict=True):
                 np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
-            each = (f"{timing.best / CALLS * 1e6:.3g} µs" for timing in (ours, other))
+            each = (f"{timing.best / CALLS * 1e6:.4g} µs" for timing in (ours, other))
             yield name, count, *each, ratio(other.best, ours.best), "≥ 1×", seconds(ours.first)
 
 

@@ -136,8 +136,8 @@ def laplace(model: Any, data: Any, prior: Prior, **options: Any) -> Laplace:
     found = fit(model, data, prior=prior, **options)
     if found.free_parameters != prior.dim:
         raise ValueError(
-            f"The model has {found.free_parameters} free parameters, but the prior is on {prior.dim}. Put it on the "
-            "whole model: on a mixture that shares and freezes nothing, or on the submanifold."
+            f"The model has {found.free_parameters} free parameters, but the prior is on {prior.dim}. Put it on "
+            "the whole model: on a mixture that shares and freezes nothing, or on the submanifold."
         )
     precision, total = FittedRows.of(found)
     with precision.scope():

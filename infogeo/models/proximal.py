@@ -21,7 +21,9 @@ from infogeo.priors.prior import Prior, effective_strength, penalty
 from infogeo.priors.references import Densities, References
 
 _MOST_RAISES = 48
-_LADDER = 4.0 ** np.arange(8)  # multiples of the strength at which data and reference are blended
+# Multiples of the strength at which data and reference are blended. The weak ones lift a start off the boundary,
+# where the metric vanishes and every step looks negligible.
+_STRONG, _WEAK = 4.0 ** np.arange(8), 16.0 ** np.arange(-10, 0)
 
 
 def _solved(family: ExponentialFamily, point: Placed, eta: Array) -> tuple[Placed, Array]:
@@ -52,7 +54,7 @@ def _damped(
 def _has_run_away(point: Placed) -> Array:
     """Whether the point is narrower than rounding can tell, so that only an unbounded objective led there."""
     eps = jnp.finfo(point.theta.dtype).eps
-    return (jnp.abs(point.theta).max() > eps**-2) | (eps * jnp.abs(point.theta * point.eta).max() > 1e-2)
+    return (jnp.abs(point.theta).max() > eps**-2) | (eps * jnp.abs(point.theta * point.eta).max() > 2e-3)
 
 
 class Firth(Pull):
@@ -93,6 +95,8 @@ class Proximal(Pull):
     densities: Densities | None = None
     explores: bool = eqx.field(static=True, default=False)
     """Whether it leaves a local mode for a better point between the data and the references."""
+    may_cut_off: bool = eqx.field(static=True, default=True)
+    """Whether the penalty can be infinite inside the domain."""
     recalled: Array | None = None
     """If true, the next point must be one between the data and the references, inside the support."""
 
@@ -150,8 +154,9 @@ class Proximal(Pull):
             value = count * (blend.theta @ eta - blend.psi) - self.penalty(family, blend)
             return jnp.where(exists & ~jnp.isnan(value), value, -jnp.inf)
 
+        ladder = np.append(_WEAK, _STRONG) if self.explores else _STRONG
         overwhelming = (count + self.strength) * jnp.finfo(count.dtype).eps ** -2
-        strengths = jnp.append(self.strength * _LADDER.astype(count.dtype), overwhelming)
+        strengths = jnp.append(self.strength * ladder.astype(count.dtype), overwhelming)
         objectives = jax.lax.map(objective, strengths)
         return strengths[jnp.argmax(objectives)], objectives.max()
 
@@ -165,15 +170,9 @@ class Proximal(Pull):
         leaps = ~jnp.isfinite(cost) if self.recalled is None else self.recalled | ~jnp.isfinite(cost)
         if self.explores:
             here = point.theta @ sums - count * point.psi - cost
-            leaps |= best > here + jnp.sqrt(jnp.finfo(here.dtype).eps) * (
-                count + jnp.abs(here) + count * jnp.abs(point.psi)
-            )
+            terms = (count + self.strength) * (1 + jnp.abs(point.psi) + jnp.abs(point.theta) @ jnp.abs(point.eta))
+            leaps |= best > here + 256 * jnp.finfo(here.dtype).eps * (terms + jnp.abs(here))
         return select(leaps, (strength, strength * fixed._mean(family, point)), (added, extra))
-
-    @property
-    def may_cut_off(self) -> bool:
-        """Whether the penalty can be infinite inside the domain."""
-        return self.alpha is not None or self.fixed_delta is None
 
 
 def place_references(
@@ -197,6 +196,7 @@ def pull_of(prior: Prior, references: Placed, explores: bool = False) -> Proxima
         prior.free_delta,
         prior.reference if isinstance(prior.reference, Densities) else None,
         explores,
+        prior.fixed_delta is None or not (prior.free_alpha is None or prior.heavy_tailed),
     )
 
 

@@ -14,11 +14,12 @@ from infogeo.families.bounded import Multinomial
 from infogeo.families.discrete import Binomial, Categorical, Poisson
 from infogeo.families.normal import DiagonalNormal, FullNormal, SphericalNormal
 from infogeo.families.normal_kin import NormalKnownVariance
-from infogeo.families.positive import Exponential
+from infogeo.families.positive import Exponential, Gamma
 from infogeo.families.products import Independent, Product
 from infogeo.families.transformed import ChangeOfVariable
 from infogeo.families.unbounded_counts import NegativeBinomial
-from infogeo.numerics.special import softplus, stirling_error
+from infogeo.numerics.linalg import invert
+from infogeo.numerics.special import log_minus_digamma, softplus, stirling_error
 
 
 class Form(NamedTuple):
@@ -46,6 +47,35 @@ def _representable(log: Array) -> Array:
     """exp(log), kept where its square is a normal number: a weak prior has mass beyond any float."""
     limit = -0.4 * math.log(jnp.finfo(log.dtype).tiny)
     return jnp.exp(jnp.clip(log, -limit, limit))
+
+
+class LogAxis(NamedTuple):
+    """A trapezoid rule for the log of a positive number, which reaches far into a power-law tail at 0."""
+
+    width: Array
+    nodes: int
+
+    @property
+    def _times(self) -> tuple[Array, float]:
+        times, spacing = np.linspace(-25, 6, self.nodes, retstep=True)
+        return jnp.asarray(times, self.width.dtype), float(spacing)
+
+    @property
+    def least(self) -> float:
+        """The log below which an integrand must be continued as a power."""
+        return 0.3 * math.log(jnp.finfo(self.width.dtype).tiny)
+
+    def rule(self) -> tuple[Array, Array]:
+        """The nodes, around 0, and their log-weights."""
+        times, spacing = self._times
+        return jnp.minimum(self.width * jnp.sinh(times), 12), jnp.log(self.width * spacing * jnp.cosh(times))
+
+    def draw(self, key: Array, log_masses: Array) -> Array:
+        times, spacing = self._times
+        cumulative = jnp.cumsum(jax.nn.softmax(log_masses))
+        return self.width * jnp.sinh(
+            jnp.interp(jax.random.uniform(key, (), times.dtype), cumulative, times + spacing / 2)
+        )
 
 
 def cholesky(matrix: Array) -> Array:
@@ -107,6 +137,38 @@ def _(family: Exponential) -> Form:
 
 
 @conjugate_form.register
+def _(family: Gamma) -> Form:
+    """The rate is gamma given the shape, which leaves one integral. Much of a weak prior is beyond any float."""
+
+    def over_shapes(strength: Array, theta: Array) -> tuple[LogAxis, Array]:
+        axis, centre = LogAxis(jax.lax.stop_gradient(jnp.maximum(strength, 1) ** -0.5), 2049), theta[0] + 1
+        offsets, log_weights = axis.rule()
+        logs = jnp.maximum(jnp.log(centre) + offsets, axis.least)
+        shapes = jnp.exp(logs)
+        gap = (
+            log_gamma_excess(shapes, 0.0)
+            - log_gamma_excess(centre, 0.0)
+            + (shapes - centre) * log_minus_digamma(centre)
+        )
+        volume = logs + jnp.log(-jax.jvp(log_minus_digamma, (shapes,), (shapes,))[1]) / 2
+        tail = (strength - 0.5) * (jnp.log(centre) + offsets - logs)
+        return axis, log_weights + volume + log_gamma_excess(strength * shapes, 0.0) - strength * gap + tail
+
+    def draw(key: Array, strength: Array, theta: Array) -> Array:
+        (axis, log_masses), keys = over_shapes(strength, theta), jax.random.split(key)
+        shape = jnp.maximum((theta[0] + 1) * jnp.exp(axis.draw(keys[0], log_masses)), jnp.finfo(theta.dtype).eps)
+        factor = _representable(log_gamma_draw(keys[1], strength * shape) - jnp.log(strength * (theta[0] + 1)))
+        return jnp.stack([shape - 1, factor * theta[1]])
+
+    return Form(
+        lambda strength, theta: jnp.where(
+            strength > 0.5, jax.nn.logsumexp(over_shapes(strength, theta)[1]), jnp.inf
+        ),
+        draw,
+    )
+
+
+@conjugate_form.register
 def _(family: NegativeBinomial) -> Form:
     def counts(strength: Array, theta: Array) -> tuple[Array, Array]:
         return strength * family.size, strength * family._to_expectation(theta)[0]
@@ -127,7 +189,7 @@ def _(family: NegativeBinomial) -> Form:
 @conjugate_form.register
 def _(family: NormalKnownVariance) -> Form:
     def draw(key: Array, strength: Array, theta: Array) -> Array:
-        return theta + cholesky(jnp.linalg.inv(family._metric(theta)) / strength) @ jax.random.normal(
+        return theta + cholesky(invert(family._metric(theta)).matrix / strength) @ jax.random.normal(
             key, theta.shape, theta.dtype
         )
 

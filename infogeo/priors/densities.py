@@ -70,15 +70,28 @@ def location(prior: Any) -> Array:
     return jax.lax.stop_gradient(prior.family._location(prior.family._to_expectation(prior.reference)))
 
 
+def centred(prior: Any) -> tuple[Any, Frame | None]:
+    """The prior in a frame at its reference, and that frame; or as it is, if it has no such frame."""
+    family = prior.family
+    if not (
+        isinstance(family, ExponentialFamily)
+        and getattr(prior.reference, "ndim", 0) == 1
+        and family.observation is None
+        and family._movable.any()
+    ):
+        return prior, None
+    shift = location(prior)
+    return shifted(prior, shift), Frame(shift, jnp.ones_like(shift))
+
+
 def in_named(prior: Any, params: dict[str, Array]) -> Array:
     family, ranks = (
         prior.family,
         {name: len(shape) for name, shape in naming.parameter_shapes(prior.family).items()},
     )
-    if hasattr(family, "_movable") and family._movable.any() and getattr(prior.reference, "ndim", 0) == 1:
-        shift = location(prior)
-        frame, prior = Frame(-shift, jnp.ones_like(shift)), shifted(prior, shift)
-        params = map_items(lambda **own: family._move_params(own, frame), params, ranks)
+    prior, frame = centred(prior)
+    if frame is not None:
+        params = map_items(lambda **own: family._move_params(own, frame.inverse()), params, ranks)
     theta = map_items(family._natural, params, ranks)
     return _each(functools.partial(named_log_volume, family), theta) - penalty(prior, theta)
 

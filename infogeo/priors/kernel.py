@@ -14,6 +14,11 @@ from infogeo.families.products import _Parts
 from infogeo.geometry.pointwise import map_items, poison
 
 
+def _sum(terms: Array) -> Array:
+    """A few terms are added one by one, since a reduction would end the loop that the rest fuses into."""
+    return functools.reduce(jnp.add, terms.ravel()) if terms.size <= 4 else terms.sum()
+
+
 def _centre(family: Any, reference: Array) -> tuple[Array, ...]:
     """What the density needs of the reference."""
     if isinstance(family, _Parts):
@@ -39,13 +44,11 @@ def _terms(family: Any, theta: Array, centre: tuple[Array, ...]) -> tuple[Array,
         return total[0], total[1]
     if not isinstance(family, Gaussian):
         (reference, eta, at_reference), (psi, volume) = centre, _psi_and_volume(family, theta)
-        return psi - at_reference - jnp.sum(eta * (theta - reference)), volume
+        return psi - at_reference - _sum(eta * (theta - reference)), volume
     (mean, spread, at_reference), precision, size = centre, family._precision(theta), family.size
     inverse, log_det = family._invert(precision)
     gap = family._times(inverse, theta[:size]) - mean
-    squares = jnp.sum(precision * spread) * (1 if precision.ndim else size) + jnp.sum(
-        gap * family._times(precision, gap)
-    )
+    squares = _sum(precision * spread) * (1 if precision.ndim else size) + _sum(gap * family._times(precision, gap))
     full = isinstance(family, FullNormal)
     volume = (size * math.log(2) - (size + 2) * log_det) / 2 if full else family._log_volume(theta)
     return (squares - size + at_reference - log_det) / 2, volume
@@ -99,8 +102,7 @@ class Kernel(NamedTuple):
     def log_density(self, theta: Array) -> Array:
         def one(theta: Array) -> Array:
             divergence, volume = _terms(self.family, theta, self.centre)
-            # These give NaN outside the domain by themselves.
-            if isinstance(self.family, Gaussian | Poisson | Categorical):
+            if isinstance(self.family, FullNormal):  # NaN outside the domain, without a second factorisation
                 return volume - self.strength * divergence
             return poison(volume - self.strength * divergence, self.family._contains(jax.lax.stop_gradient(theta)))
 

@@ -15,8 +15,8 @@ from infogeo.geometry.pointwise import poison
 from infogeo.numerics.detached import differentiated_as
 from infogeo.numerics.precision import evaluate, is_traced, is_tracing
 from infogeo.numerics.special import exp_excess, stirling_error
-from infogeo.priors import chains, quadrature
-from infogeo.priors.conjugate import conjugate_form
+from infogeo.priors import chains, densities, quadrature
+from infogeo.priors.conjugate import LogAxis, conjugate_form
 from infogeo.priors.coordinates import free_chart
 
 
@@ -75,21 +75,28 @@ def _provably_improper(prior: Any) -> Array:
     return (infinite_volume & (bounded | (strength == 0))) | ((delta == 1) & (form.entropic_least > 0) & too_weak)
 
 
+def _each_key(prior: Any, draw: Any, key: Array, count: int) -> Array:
+    # Tracing a sampler is most of the cost of a first call, so a normaliser alone does without.
+    return jax.vmap(draw)(jax.random.split(key, count)) if count else prior.reference[None][:0]
+
+
 def _conjugate(prior: Any, key: Array, count: int) -> Outcome:
     form: Any = conjugate_form(prior.family)
     value = form.log_mass(prior.strength, prior.reference)
     # A rejection sampler may never end at a shape out of range.
     strength = jnp.where(jnp.isfinite(value), prior.strength, prior.dim**2 + 1.0)
-    draws = jax.vmap(lambda key: form.draw(key, strength, prior.reference))(jax.random.split(key, count))
-    return Outcome(Estimate(value, 0 * value), draws)
+    return Outcome(
+        Estimate(value, 0 * value),
+        _each_key(prior, lambda key: form.draw(key, strength, prior.reference), key, count),
+    )
 
 
 def _scale_mixture(prior: Any, key: Array, count: int) -> Outcome:
     """For α < 1 the prior is the conjugate one, averaged over a gamma-distributed strength."""
     form: Any = conjugate_form(prior.family)
     shape, dtype = 1 / (1 - prior.alpha), prior.strength.dtype
-    t, spacing = np.linspace(-25, 6, 4097, retstep=True)
-    width, least = jax.lax.stop_gradient(jnp.minimum(1, shape**-0.5)), 0.3 * math.log(jnp.finfo(dtype).tiny)
+    axis = LogAxis(jax.lax.stop_gradient(jnp.minimum(1, shape**-0.5)), 4097)
+    (x, log_weights), least = axis.rule(), axis.least
     some = prior.strength > 0
     log_strength = jnp.log(jnp.where(some, prior.strength, 1))
 
@@ -98,25 +105,21 @@ def _scale_mixture(prior: Any, key: Array, count: int) -> Outcome:
 
     # Below the least strength, the mass is a power of it.
     at_least, power = jax.value_and_grad(log_mass)(jnp.asarray(least, dtype))
-    x = jnp.minimum(width * np.sinh(t).astype(dtype), 8)
     logs = jnp.maximum(log_strength + x, least)
     masses = (
         jax.vmap(log_mass)(logs) + jnp.where(some, power, 0) * (log_strength + x - logs) - shape * exp_excess(x)
     )
-    masses += jnp.log(width * (spacing * np.cosh(t)).astype(dtype) * jnp.sqrt(shape / (2 * jnp.pi)))
+    masses += log_weights + jnp.log(shape / (2 * jnp.pi)) / 2
     proper = jnp.isfinite(at_least) & (~some | (shape + power > 1e3 * jnp.finfo(dtype).eps ** 0.7)) & (shape > 0)
     total = logsumexp(masses)
     estimate = Estimate(total - stirling_error(shape), jnp.abs(logsumexp(masses[::2]) + math.log(2) - total))
 
     def draw(key: Array) -> Array:
         keys = jax.random.split(key)
-        cumulative = jnp.cumsum(jnp.exp(masses - total))
-        cell_ends = jnp.asarray(t + spacing / 2, dtype)
-        place = jnp.interp(jax.random.uniform(keys[0], (), dtype), cumulative, cell_ends)
-        strength = some * jnp.exp(jnp.maximum(log_strength + width * jnp.sinh(place), least))
+        strength = some * jnp.exp(jnp.maximum(log_strength + axis.draw(keys[0], masses), least))
         return form.draw(keys[1], jnp.where(proper, strength, prior.dim**2 + 1.0), prior.reference)
 
-    return Outcome(poison(estimate, proper), jax.vmap(draw)(jax.random.split(key, count)))
+    return Outcome(poison(estimate, proper), _each_key(prior, draw, key, count))
 
 
 def _spread(
@@ -169,10 +172,16 @@ def outcome(prior: Any, method: Method, key: Array, count: int, differentiable: 
             f"Without a closed form, a prior is normalised and sampled in up to {chains.MOST_DIMENSIONS} "
             f"dimensions, not {prior.dim}. Use infogeo.numpyro.as_distribution and NUTS."
         )
-    if method is Method.QUADRATURE:
-        found = _by_quadrature(prior, key, count, differentiable)
-    elif method is Method.CHAINS:
-        found = _by_chains(prior, key, count, differentiable, jnp.asarray(effort))
+    if method in (Method.QUADRATURE, Method.CHAINS):
+        centred, frame = densities.centred(prior)
+        if method is Method.QUADRATURE:
+            found = _by_quadrature(centred, key, count, differentiable)
+        else:
+            found = _by_chains(centred, key, count, differentiable, jnp.asarray(effort))
+        if frame is not None:
+            found = found._replace(
+                draws=jax.vmap(lambda theta: prior.family._move_natural(theta, frame)[0])(found.draws)
+            )
     else:
         single, log_factor = prior._reduced()
         found = (_conjugate if method is Method.CONJUGATE else _scale_mixture)(single, key, count)

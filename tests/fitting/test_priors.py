@@ -112,6 +112,12 @@ def test_jeffreys_mode_in_natural_coordinates():
         ig.fit(PAIR, LUMPS, prior="firth")
 
 
+@pytest.mark.parametrize("strength", [0.5, 2.0, 50.0])
+def test_entropic_prior_lifts_the_mode_off_the_boundary(strength):
+    result = ig.fit(Poisson(), np.zeros(10), prior=ig.Prior.entropic(Poisson(), [0.0], strength))
+    assert_allclose(np.sqrt(result.params["rate"]), np.exp(-5 / strength), atol=1e-6)
+
+
 def test_proper_prior_fits_more_columns_than_rows():
     family, x = MultivariateNormal(50), np.random.default_rng(1).standard_normal((12, 50))
     result = ig.fit(family, x[:10], prior=ig.Prior(family, {"mean": 0.0, "covariance": np.eye(50)}, 52.0))

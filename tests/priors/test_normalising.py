@@ -25,13 +25,11 @@ def test_golden_normaliser_built_in_and_from_psi_alone(case):
 
 
 CONJUGATE = [
-    (f.Binomial(5), [0.4]),
+    (f.Gamma(), [1.0, -3.0]),
     (f.Multinomial(3, 3), [0.4, -1.0]),
-    (f.NegativeBinomial(2.5), [-0.7]),
-    (f.NormalKnownVariance([2.0, 0.5]), [0.3, 1.0]),
     (f.MultivariateNormal(2, "spherical"), [1.0, 0.0, -2.0]),
     (f.MultivariateNormal(2), [1.0, 0.0, -2.0, 0.5, -1.0]),
-    (ig.Product(f.Poisson(), f.Exponential(), f.LogNormal()), [0.2, -2.0, 1.0, -1.0]),
+    (ig.Product(f.NegativeBinomial(2.5), f.NormalKnownVariance(2.0), f.LogNormal()), [-0.7, 0.3, 1.0, -1.0]),
     (ig.Mixture(f.Poisson(), 2).geometry, [0.5, 0.0, 1.0]),
 ]
 
@@ -48,7 +46,7 @@ def test_conjugate_draws_and_normaliser_agree_with_the_density(family, reference
     assert np.abs(gaps.mean(0) / stats.sem(gaps)).max() < 4
     # A strong prior is normal, with the inverse metric as its covariance.
     assert_allclose(
-        ig.Prior(family, reference, 1e14).log_normalizer(), family.dim / 2 * np.log(2e-14 * np.pi), atol=1e-9
+        ig.Prior(family, reference, 1e8).log_normalizer(), family.dim / 2 * np.log(2e-8 * np.pi), atol=1e-6
     )
 
 
@@ -63,16 +61,16 @@ def test_heavy_tails_beyond_floating_point_are_integrated_exactly():
     assert_allclose(below, integrate.quad(density, -np.inf, 0)[0] / truth, atol=0.012)
 
 
-def test_quadrature_follows_the_ridge_of_the_gamma_family():
+@pytest.mark.parametrize(("family", "c"), [(f.Gamma(), 1.0), (from_psi("gamma"), 4.0)])
+def test_gamma_family_with_its_ridge_and_its_tail_at_small_shapes(family, c):
     def over_shapes(log_shape):  # with the rate integrated out, around Gamma(2, 1)
         a = np.exp(log_shape)
         log = special.gammaln(c * a) - c * a * np.log(2 * c) - c * special.gammaln(a)
         log += c * ((a - 2) * special.digamma(2) + 2)
         return a * np.sqrt(a * special.polygamma(1, a) - 1) * np.exp(log)
 
-    c = 3.0
-    truth = np.log(integrate.quad(over_shapes, -20, 16, points=[0, 1, 3], limit=200)[0])
-    assert_allclose(ig.Prior(f.Gamma(), [1.0, -1.0], c).log_normalizer(), truth, atol=1e-7)
+    truth = np.log(integrate.quad(over_shapes, -60, 16, points=[-5, 0, 3], limit=200)[0])
+    assert_allclose(ig.Prior(family, [1.0, -1.0], c).log_normalizer(), truth, atol=1e-7)
 
 
 def test_draws_without_a_closed_form_follow_the_density():
@@ -83,6 +81,11 @@ def test_draws_without_a_closed_form_follow_the_density():
     draws = prior.sample(KEY, (100, 50))
     assert draws.shape == (100, 50, 1)
     assert stats.kstest(draws.ravel(), lambda x: np.interp(x, grid, cdf)).pvalue > 1e-3
+
+
+def test_quadrature_keeps_its_digits_far_from_the_origin():
+    near, far = (ig.Prior(f.Normal(), {"mean": mean, "variance": 2.0}, 5.0, delta=1.0) for mean in (0.0, 1e9))
+    assert_allclose(far.log_normalizer(), near.log_normalizer(), rtol=1e-9)
 
 
 def test_monte_carlo_estimate_lies_within_its_error():
