@@ -83,14 +83,14 @@ class PriorDistribution(Distribution):
         self.prior, self.chart, self.log_normalizer = prior, chart, log_normalizer
         super().__init__(prior.reference.shape[:-1] if prior.is_batch else (), (prior.dim,))
 
-    @constraints.dependent_property(is_discrete=False, event_dim=1)
+    @constraints.dependent_property(is_discrete=False, event_dim=1)  # pyright: ignore
     def support(self) -> Domain:  # pyright: ignore
         return Domain(self.prior.family, self.chart)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
         value = jnp.asarray(value, jnp.result_type(value, float))
         density = in_coordinates(self.prior, value, "natural") - _like(self.log_normalizer, value)
-        return jnp.where(self.support(jax.lax.stop_gradient(value)), density, -jnp.inf)
+        return jnp.where(Domain(self.prior.family, self.chart)(jax.lax.stop_gradient(value)), density, -jnp.inf)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         try:

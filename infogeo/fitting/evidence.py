@@ -206,9 +206,10 @@ def choose_strength(
             return -np.inf
         if not found.converged:
             return -np.inf
-        return float(np.sum(held_out(found) if callable(held_out) else found.log_prob(held_out)))
+        scores: Any = held_out(found) if callable(held_out) else found.log_prob(held_out)
+        return float(np.sum(scores))
 
-    grid = np.linspace(*np.log(bounds), 2 + int(np.log(bounds[1] / bounds[0])))
+    grid = np.linspace(math.log(bounds[0]), math.log(bounds[1]), 2 + int(np.log(bounds[1] / bounds[0])))
     scores = np.array([score(log) for log in grid])
     best = int(np.argmax(scores))
     if not np.isfinite(scores[best]):

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 from infogeo.families import naming
+from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.overlap import LogPartition
 from infogeo.families.products import Independent, Product
-from infogeo.geometry.pointwise import POINT, VECTOR, pointwise, poison
+from infogeo.geometry.pointwise import poison
 from infogeo.models.components import Copies
 from infogeo.models.family import FamilyModel
 from infogeo.numerics.special import log_sum_exp
@@ -77,9 +78,9 @@ class CompleteData(LogPartition):
 
     def _log_volume(self, p: Array) -> Array:
         logits, thetas = self._split(p)
-        return self._exponents.astype(p.dtype) @ jax.nn.log_softmax(jnp.append(logits, 0)) + self.parts._log_volume(
-            thetas
-        )
+        return jnp.asarray(self._exponents, p.dtype) @ jax.nn.log_softmax(
+            jnp.append(logits, 0)
+        ) + self.parts._log_volume(thetas)
 
     def _params(self, theta: Array) -> dict[str, Array]:
         logits, thetas = self._split(theta)
@@ -104,19 +105,11 @@ class CompleteData(LogPartition):
         """The point with these parameters. One value serves all components, and the weights default to equal."""
         return naming.natural(self, self._completed(params))
 
-    @pointwise(theta=POINT)
-    def params(self, theta: Array) -> dict[str, Array]:
-        """The weights and the components' parameters."""
-        return self._params(theta)
-
-    @pointwise(free=VECTOR)
-    def constrain(self, free: Array) -> Array:
-        """A point from `dim` unconstrained numbers."""
-        return self._constrain(free)
-
-    @pointwise(theta=POINT)
-    def unconstrain(self, theta: Array) -> Array:
-        return self._unconstrain(theta)
+    params, constrain, unconstrain = (
+        ExponentialFamily.params,
+        ExponentialFamily.constrain,
+        ExponentialFamily.unconstrain,
+    )
 
 
 @constrain_log_jacobian.register

@@ -120,7 +120,7 @@ class CompleteDataPrior(MixturePrior):
 
 
 def _bind_complete_data(parts: Components, prior: Prior, like: Any) -> CompleteDataPrior:
-    geometry: CompleteData = prior.family
+    geometry = prior.family
     if geometry.components != parts.count or isinstance(parts, Copies) != hasattr(geometry.parts, "copies"):
         raise ValueError(f"The prior is on another mixture, of {geometry.components} components.")
     if getattr(prior.reference, "ndim", 0) != 1:

@@ -73,7 +73,7 @@ class Firth(Pull):
         added, extra = _damped(family, point, count, sums, slope, jnp.ones_like(count))
         # With too few rows the volume wins as the scale grows, along the ray from θ to 0.
         shrink = jnp.finfo(count.dtype).eps ** (np.arange(3, dtype=count.dtype) / 3)
-        ray = jax.lax.stop_gradient(shrink[:, None] * point.theta)
+        ray = jax.lax.stop_gradient(jnp.outer(shrink, point.theta))
         volumes = jax.vmap(family._log_volume)(ray)
         objectives = ray @ sums - count * jax.vmap(family._psi)(ray) + volumes
         noise = 16 * jnp.finfo(count.dtype).eps * jnp.abs(volumes).max()
@@ -225,7 +225,9 @@ def bind(family: ExponentialFamily, prior: Any, like: Placed, explores: bool = T
         named, points = prior.named_reference, prior._points
     if points.ndim == 1:
         named, points = jax.tree.map(lambda leaf: leaf[None], (named, points))
-    pull = pull_of(prior, jax.vmap(lambda *own: place_references(family, *own, like))(named, points), explores)
+    pull = pull_of(
+        prior, jax.vmap(lambda named, theta: place_references(family, named, theta, like))(named, points), explores
+    )
     if prior.is_conjugate and not hasattr(prior.reference, "weights"):
         return Conjugate(
             jax.tree.map(lambda leaf: leaf[0], pull.references), pull.strength, jnp.ones_like(pull.strength)

@@ -101,9 +101,10 @@ class Kernel(NamedTuple):
 
     def log_density(self, theta: Array) -> Array:
         def one(theta: Array) -> Array:
-            divergence, volume = _terms(self.family, theta, self.centre)
-            if isinstance(self.family, FullNormal):  # NaN outside the domain, without a second factorisation
-                return volume - self.strength * divergence
-            return poison(volume - self.strength * divergence, self.family._contains(jax.lax.stop_gradient(theta)))
+            # A full normal's terms are NaN outside the domain anyway, which saves a second factorisation.
+            inside = isinstance(self.family, FullNormal) or self.family._contains(jax.lax.stop_gradient(theta))
+            divergence, volume = _terms(self.family, poison(theta, jnp.asarray(inside)), self.centre)
+            # Ending in a select keeps these terms out of a caller's sum, where XLA computes them far more slowly.
+            return jnp.where(inside, volume - self.strength * divergence, jnp.nan)
 
         return map_items(one, {"theta": theta}, {"theta": 1})

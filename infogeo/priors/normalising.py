@@ -189,7 +189,7 @@ def outcome(prior: Any, method: Method, key: Array, count: int, differentiable: 
     valid = jnp.isfinite(found.estimate.value) & prior._is_valid()
     if method in (Method.QUADRATURE, Method.CHAINS):
         valid &= ~_provably_improper(prior)
-    return Outcome(*poison(found[:2], valid), jnp.asarray(found.may_retry))
+    return Outcome(poison(found.estimate, valid), poison(found.draws, valid), jnp.asarray(found.may_retry))
 
 
 def _compute(owner: tuple[Any, Method, int, bool, Any], key: Array | None) -> Outcome:

@@ -185,7 +185,7 @@ class Prior(Module):
     @property
     def named_reference(self) -> dict[str, Array] | None:
         """For compiled code: the reference with the digits that it was named with, unless it has since moved."""
-        if self.named is None or not hasattr(self.family, "_params"):
+        if self.named is None or not hasattr(self.family, "_natural"):
             return self.named and self.named.params
         points = jnp.asarray(self._points)
         derived = map_items(self.family._params, {"theta": points}, {"theta": 1})

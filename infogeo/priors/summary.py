@@ -93,7 +93,7 @@ def _projection(prior: Any) -> Array:
     return minimize(family, prior._divergence, references.points[:: -(-len(references.points) // _MOST_STARTS)])
 
 
-def _log_densities(family: Any, points: Array, nodes: Array | None) -> Array:
+def _log_densities(family: Any, points: Array, nodes: Any) -> Array:
     """Shape (points, nodes)."""
     if isinstance(family, MixtureFamily):
         return log_of_mass(family._density(points))
