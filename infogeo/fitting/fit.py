@@ -99,7 +99,7 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     sample = take_sample(model, source, survey)
     if not precision.traced:
         _require_enough_data(model, survey, sample, names)
-    model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, names)
+    model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, [*names, *schema.terms])
     problem = Problem(model, prior, bool(settings.accelerate and model.is_accelerated(prior)))
 
     checkpoint = None
@@ -204,7 +204,7 @@ def fit(
             result, sample = _fit(model, source, settings, schema, 0)
             block = host_block(sample.rows) if fixed_point.is_failure(result.status) else None
         is_unguarded = result.prior is None or result.model.revisits(result.prior)
-        return result, lambda: block and is_unguarded and result.model.explain_failure(block, names)
+        return result, lambda: block and is_unguarded and result.model.explain_failure(block, [*names, *schema.terms])
 
     may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
     result, explain = attempt(source)

@@ -166,8 +166,8 @@ def _require_float32_resolves(table: Table) -> None:
             loss, spread = np.abs(columns - columns.astype(np.float32)).max(0), columns.std(0)
             if np.any((loss > 0.01 * spread) & (columns.max(0) > columns.min(0))):
                 raise ValueError(
-                    "Under jit, vmap or grad without jax_enable_x64 the data become float32, which would lose their "
-                    "digits. Turn x64 on, or subtract the columns' offset."
+                    "Under jit, vmap or grad without jax_enable_x64 the data become float32, which would lose "
+                    "their digits. Turn x64 on, or subtract the columns' offset."
                 )
 
 
