@@ -4,7 +4,6 @@ import numpy as np
 
 import infogeo as ig
 from benchmarks.harness import installed, ratio, seconds, table, timed
-from infogeo.models.regression import Regression
 
 ROWS, COLUMNS = 1_000_000, 30
 ACCURACY = 1e-6  # the largest error in any coefficient
@@ -33,7 +32,7 @@ def run():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((ROWS, COLUMNS))
     y = (rng.random(ROWS) < 1 / (1 + np.exp(-x @ rng.standard_normal(COLUMNS) / 3))).astype(float)
-    model = Regression(ig.families.Bernoulli())
+    model = ig.Regression(ig.families.Bernoulli())
     ours = timed(lambda: ig.fit(model, y, covariates=x, progress=False))
     exact = ig.fit(model, y, covariates=x, tol=1e-12, progress=False).params["coefficients"]
 

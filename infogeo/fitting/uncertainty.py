@@ -107,9 +107,11 @@ def _errors(
 
     # At a distance ε from a ridge of maxima, the curvature along it is about ε instead of 0.
     distance = jnp.sqrt(jnp.abs(slope @ covariance @ slope))
-    regular = _size(covariance @ metric) * 10 * (distance + model.rounding(state)) < 1
-    if _is_default(prior):
-        regular &= _size(covariance @ firmness) < 0.5
+    flatness = _size(covariance @ metric)
+    regular = flatness * (distance + model.rounding(state)) < 0.1
+    if _is_default(prior):  # it holds a fit off such a ridge, and curves the ridge itself
+        displaced = jnp.sqrt(jnp.abs(score @ covariance @ score))
+        regular &= (flatness < 10) | (flatness * displaced < 0.2) & (_size(covariance @ firmness) < 0.5)
     # Beside a boundary, Newton's step gains next to nothing and yet changes the metric.
     step = covariance @ (score if _is_default(prior) else slope)
     change = chart.metric(chart.point(jax.lax.stop_gradient(step))) - chart.metric(state)

@@ -6,12 +6,11 @@ from sklearn.mixture import GaussianMixture
 
 import infogeo as ig
 from infogeo import families
-from infogeo.fitting.selection import select
 from tests.samples import BLOBS, quantiles
 
 
 def test_finds_two_round_clusters():
-    chosen = select(families.MultivariateNormal(2), BLOBS, [1, 2], covariance=["tied", "spherical"], prior=None)
+    chosen = ig.select(families.MultivariateNormal(2), BLOBS, [1, 2], covariance=["tied", "spherical"], prior=None)
     table = pd.DataFrame(chosen.table)
     assert table.bic.is_monotonic_increasing and chosen.best.bic == table.bic[0]
     assert table.components.tolist() == [2, 2, 1, 1]
@@ -24,7 +23,7 @@ def test_finds_two_round_clusters():
 @pytest.mark.parametrize("prior", ["auto", None])
 def test_collapsed_fits_never_win(prior):
     x = np.append(quantiles(60), np.full(40, 6.0))
-    chosen = select(families.Normal(), x, [1, 2], prior=prior)
+    chosen = ig.select(families.Normal(), x, [1, 2], prior=prior)
     assert chosen.best.model.components == 1
     assert chosen.table[1]["status"] == ("AT_RESOLUTION" if prior else "FAILED") and np.isnan(
         chosen.table[1]["bic"]
@@ -33,12 +32,12 @@ def test_collapsed_fits_never_win(prior):
 
 def test_icl_merges_what_overlaps():
     x = np.append(quantiles(300), 2.5 + quantiles(300))
-    best = [select(families.Normal(), x, [1, 2], criterion=name).best for name in ("bic", "icl")]
+    best = [ig.select(families.Normal(), x, [1, 2], criterion=name).best for name in ("bic", "icl")]
     assert [result.model.components for result in best] == [2, 1]
 
 
 def test_models_as_they_are():
-    chosen = select({"counts": families.Poisson(), "normal": families.Normal()}, quantiles(50), None)
+    chosen = ig.select({"counts": families.Poisson(), "normal": families.Normal()}, quantiles(50), None)
     assert [row["model"] for row in chosen.table] == ["normal", "counts"]
     assert "whole numbers" in chosen.table[1]["message"]
     assert_allclose(chosen.best.icl, ig.fit(families.Normal(), quantiles(50)).bic)
@@ -55,4 +54,4 @@ def test_models_as_they_are():
 )
 def test_bad_input_is_named(options, cause):
     with pytest.raises(ValueError, match=cause):
-        select(families.Normal(), [0, 1, np.inf], **options)
+        ig.select(families.Normal(), [0, 1, np.inf], **options)
