@@ -1,4 +1,4 @@
-"""How often 95% intervals cover the truth, over 1,000 fits of a mixture in one compiled batch."""
+"""How often 95% intervals cover the truth, in compiled batches of 1,000 fits of a mixture."""
 
 import jax
 import numpy as np
@@ -6,7 +6,7 @@ import numpy as np
 import infogeo as ig
 from benchmarks.harness import seconds, table, timed
 
-FITS, ROWS = 1000, 500
+BATCHES, FITS, ROWS = 10, 1000, 500
 TRUTH = {"weights": np.array([0.4, 0.6]), "mean": np.array([0.0, 4.0]), "variance": np.array([1.0, 1.5])}
 
 
@@ -15,22 +15,27 @@ def _intervals(x):
 
 
 def run():
-    rng = np.random.default_rng(0)
-    labels = rng.choice(2, (FITS, ROWS), p=TRUTH["weights"])
-    samples = rng.normal(TRUTH["mean"][labels], np.sqrt(TRUTH["variance"][labels]))
-    batch = jax.jit(jax.vmap(_intervals))
+    rng, batch, covered, timing = np.random.default_rng(0), jax.jit(jax.vmap(_intervals)), [], None
     with jax.enable_x64(True):
-        timing = timed(lambda: jax.device_get(batch(samples)), repeats=1)
-
-    def rows():
-        for name, (lower, upper) in timing.result.items():
+        # One batch measures 95% only to within ±1.4 points, so several are pooled.
+        for _ in range(BATCHES):
+            labels = rng.choice(2, (FITS, ROWS), p=TRUTH["weights"])
+            samples = rng.normal(TRUTH["mean"][labels], np.sqrt(TRUTH["variance"][labels]))
+            timing = timing or timed(lambda samples=samples: jax.device_get(batch(samples)), repeats=1)
+            ends = jax.device_get(batch(samples))
             # An interval that is NaN counts as a miss.
-            for component, share in enumerate(((lower < TRUTH[name]) & (TRUTH[name] < upper)).mean(0)):
-                yield f"{name}[{component}]", TRUTH[name][component], f"{share:.1%}", "93–97%"
+            covered.append(
+                [((ends[name][0] < true) & (true < ends[name][1])).mean(0) for name, true in TRUTH.items()]
+            )
 
-    title = f"Coverage of 95% intervals, {FITS:,} fits of {ROWS} rows"
-    times = f"{seconds(timing.best)}; {seconds(timing.first)} with compiling"
-    table(f"{title} ({times})", ["parameter", "truth", "covered", "target"], rows())
+    rows = (
+        (f"{name}[{component}]", f"{shares.mean():.1%}", f"{shares.min():.1%}–{shares.max():.1%}", "93–97%")
+        for name, own in zip(TRUTH, np.transpose(covered, (1, 2, 0)), strict=True)
+        for component, shares in enumerate(own)
+    )
+    title = f"Coverage of 95% intervals, {BATCHES} batches of {FITS:,} fits of {ROWS} rows"
+    times = f"{seconds(timing.best)} a batch; {seconds(timing.first)} with compiling"
+    table(f"{title} ({times})", ["parameter", "covered", "range over batches", "target"], rows)
 
 
 if __name__ == "__main__":

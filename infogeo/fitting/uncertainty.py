@@ -16,10 +16,13 @@ from jaxtyping import PyTree
 from infogeo.fitting.fitted_rows import FittedRows
 from infogeo.fitting.information import FlatChart, score_and_information
 from infogeo.fitting.loop import summarise
+from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model, Summary
 from infogeo.models.pseudo import Fading
 from infogeo.models.regression_priors import FadingLine
+from infogeo.models.separation.priors import Guard
 from infogeo.numerics.compiling import briefly_compiled, is_tracing
+from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import regular_inverse
 from infogeo.numerics.precision import evaluate
 from infogeo.numerics.status import FitWarning, Status
@@ -29,7 +32,8 @@ if TYPE_CHECKING:
 
 MOST_PARAMETERS = 2048
 _SHARES = {"weights", "probability"}
-_POSITIVE = {"variance", "rate", "shape", "scale", "concentration", "degrees_of_freedom"}
+_POSITIVE = {"variance", "rate", "shape", "scale", "concentration", "degrees", "degrees_of_freedom"}
+_POSITIVE |= {"noise_variance", "source_variances"}
 
 
 class _Fault(enum.IntEnum):
@@ -53,7 +57,7 @@ def _is_default(prior: Any) -> bool:
     """Whether the prior is only there to stop collapse, and so must not pass for information."""
 
     def is_guard(part: Any) -> bool:
-        return isinstance(part, Fading | FadingLine)
+        return isinstance(part, Fading | FadingLine | Guard)
 
     return any(map(is_guard, jax.tree.leaves(prior, is_leaf=is_guard)))
 
@@ -69,9 +73,16 @@ def _constraint(chart: FlatChart, slope: Array) -> tuple[Array, Any]:
     if model.free_parameters(state) == len(slope):
         return jnp.eye(len(slope), dtype=slope.dtype), 0
 
-    # `placed` makes weights sum to 1, ties what is shared and restores what is frozen.
+    # `placed` makes weights sum to 1, ties what is shared and restores what is frozen. `tidy` fixes any scale
+    # that is a convention, for a fit that follows it.
+    shown, tidied = (ravel_pytree(model.named(own))[0] for own in (state, model.tidy(state)))
+    is_tidy = jnp.all(jnp.abs(tidied - shown) <= jnp.finfo(slope.dtype).eps ** 0.5 * (1 + jnp.abs(shown)))
+
     def conformed(tangent: Array) -> tuple[Array, Array]:
-        moved = chart.tangent(model.placed(model.named(chart.point(tangent)), state))
+        point = chart.point(tangent)
+        if not isinstance(model, Mixture):  # its convention is only an order
+            point = select(is_tidy, model.tidy(point), point)
+        moved = chart.tangent(model.placed(model.named(point), state))
         return slope @ moved, moved
 
     product = jax.linearize(jax.grad(conformed, has_aux=True), chart.origin)[1]
@@ -91,9 +102,10 @@ def _errors(
     slope = 0 * score if model.revisits(prior) else score - pull
     projection, bending = _constraint(chart, slope if kind == "observed" else 0 * slope)
 
-    metric = chart.metric(state)
-    if type(model).lower is Model.lower:  # that stand-in for a metric knows nothing of the units
-        metric = jnp.diag(jnp.abs(jnp.diagonal(information + firmness)))
+    # A model with no metric of its own is measured by the diagonal of its information, which has the right units.
+    metric, diagonal = chart.metric(state), jnp.abs(jnp.diagonal(information + firmness))
+    has_metric = jnp.diagonal(metric).any() & (type(model).lower is not Model.lower)
+    metric = jnp.where(has_metric, metric, jnp.diag(jnp.where(diagonal > 0, diagonal, 1)))
     if not _is_default(prior):  # a prior may fix what the data leave open
         metric += jnp.diag(jnp.abs(jnp.diagonal(firmness)))
     held = jnp.eye(len(score), dtype=score.dtype) - projection
@@ -119,7 +131,7 @@ def _errors(
         _Fault.UNFINISHED: status != Status.CONVERGED,
         _Fault.CONSTRAINED: jnp.trace(projection) > model.free_parameters(state) + 0.5,
         _Fault.SINGULAR: ~regular,
-        _Fault.BOUNDARY: ~(_size(restricted_inverse(metric) @ change) < 0.5),
+        _Fault.BOUNDARY: has_metric & ~(_size(restricted_inverse(metric) @ change) < 0.5),
     }
     fault = jnp.select(list(faults.values()), [int(fault) for fault in faults], 0)
 

@@ -37,6 +37,8 @@ class Design(NamedTuple):
     whitened_centre: Array
     unwhitening: Array
     spread: Array
+    radius: Array
+    """The length of the sample's longest z."""
     blur: Array
     """The size below which each z cannot be told from the rounding of x."""
     deficient: Array
@@ -55,10 +57,11 @@ class Design(NamedTuple):
         scaled = x / size[:, None] * jnp.sqrt(shares)
         whitening, inverse, unseen = _whiten(scaled)
         blur = _ROUNDINGS * jnp.finfo(x.dtype).eps * jnp.abs(whitening).sum(1)
+        radius = jnp.linalg.norm(whitening @ (x / size[:, None]), axis=0).max()
         deficient = (unseen | (blur > 1)).any().astype(x.dtype)
         whitening, inverse = whitening / size, size[:, None] * inverse
         offset = None if sample.offset is None else sample.offset @ shares
-        return cls(centre, whitening, whitening @ centre, inverse, spread, blur, deficient, offset)
+        return cls(centre, whitening, whitening @ centre, inverse, spread, radius, blur, deficient, offset)
 
     def _centred(self, block: Block) -> Array:
         if len(block.covariates) != len(self.centre):
@@ -113,10 +116,11 @@ def require_offset(block: Block, dim: int) -> None:
         raise ValueError(f"offset must have one column, or one per predictor ({dim}), but has {len(block.offset)}.")
 
 
-def explain_dependence(sample: Block) -> str | None:
+def explain_dependence(sample: Block, names: list[str]) -> str | None:
     """Name the covariates of a concrete sample that are linearly dependent, if any are."""
     x = np.asarray(sample.covariates, np.float64)[:, np.asarray(sample.weights) > 0]
     count, rows = x.shape
+    names = names or [f"column {column}" for column in range(count)]
     if rows < count:
         return (
             f"{rows} distinct rows cannot fix the coefficients of {count} covariates, whose columns are then "
@@ -127,8 +131,8 @@ def explain_dependence(sample: Block) -> str | None:
     scaled = x[present] / sizes[present, None]
     _, values, directions = np.linalg.svd((scaled / np.linalg.norm(scaled, axis=1)[:, None]).T, full_matrices=False)
     if len(values) and values[-1] < _ROUNDINGS * count * np.finfo(sample.covariates.dtype).eps:
-        listed = ", ".join(f"column {column}" for column in present[np.abs(directions[-1]) > 1e-10])
+        listed = ", ".join(names[column] for column in present[np.abs(directions[-1]) > 1e-10])
         return f"These covariates are linearly dependent (collinear): {listed}. Drop one of them."
     for column in np.flatnonzero(sizes == 0):
-        return f"The covariates are linearly dependent: column {column} is 0 in every row. Drop it."
+        return f"The covariates are linearly dependent: {names[column]} is 0 in every row. Drop it."
     return None

@@ -9,12 +9,22 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.families.exponential import ExponentialFamily
+from infogeo.models.components import within_support
 from infogeo.models.design import Design, explain_dependence, require_offset
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
-from infogeo.models.regression_priors import Course, Effort, FadingLine, Firth, GivenPrior, Line, LinePrior, Sums
+from infogeo.models.regression_priors import (
+    Course,
+    Effort,
+    FadingLine,
+    FirthLine,
+    GivenPrior,
+    Line,
+    LinePrior,
+    Sums,
+)
 from infogeo.models.regression_step import afresh, borrowed_course, conclude, is_costly, propose, yardstick
-from infogeo.models.responses import Dispersed, Response, response_of
+from infogeo.models.responses import Dispersed, NormalResponse, Response, response_of
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import invert
@@ -22,6 +32,7 @@ from infogeo.numerics.status import Status
 from infogeo.priors.prior import Prior
 
 MOST_COEFFICIENTS = 4096
+_FIRST_CHANGE = 4.0  # of any row's predictor, in the step that starts a mixture's component
 _START_PASSES = 8
 _START_LENGTH = 0.1  # after a step this short, a fit of the sample is within its own sampling error
 
@@ -64,7 +75,7 @@ class Regression(Model):
         return self.family._support_of(column)
 
     def explain_failure(self, sample: Block, names: list[str]) -> str | None:
-        return explain_dependence(sample)
+        return explain_dependence(sample, names[len(sample.x) :])
 
     def describe(self, status: Status, params: Line) -> str | None:
         return {
@@ -144,7 +155,7 @@ class Regression(Model):
         return prior is not None
 
     def revisits(self, prior: Any) -> bool:
-        return isinstance(prior, Firth)
+        return isinstance(prior, FirthLine)
 
     def revisit(self, params: Line, summary: Summary, rows: Rows) -> Array:
         """The gradient of half the log-determinant of the information."""
@@ -163,7 +174,7 @@ class Regression(Model):
 
     def update(self, params: Line, summary: Summary, prior: LinePrior | None) -> Step:
         sums = summary.statistics
-        if not isinstance(prior, Firth):
+        if not isinstance(prior, FirthLine):
             return conclude(
                 self.response, propose(self.response, params, summary.weight, sums, prior), summary.weight, prior
             )
@@ -204,6 +215,7 @@ class Regression(Model):
     def template(self, sample: Rows, key: Array) -> Line:
         """The coefficients nearest to a fit without covariates."""
         block, response = jax.lax.stop_gradient(sample.flat()), self.response
+        block = within_support(self, block)[0] if self.gaps else block
         design, y, shares = Design.of(block), self._observe(block), block.weights / block.weights.sum()
         null = jax.lax.stop_gradient(response.link(y @ shares, jnp.sum(shares > 0, dtype=shares.dtype)))
         offsets = jnp.zeros_like(shares)[None, None]
@@ -219,7 +231,7 @@ class Regression(Model):
         log_precision = zero
         if isinstance(response, Dispersed):
             log_precision = response.log_precision(jnp.where(losses[best] > 0, losses[best], 1))
-        course = Course(zero, zero + jnp.finfo(zero.dtype).max, zero + 1, zero)
+        course = Course(zero, zero + jnp.finfo(zero.dtype).max, zero + 1, zero, zero)
         line = Line(
             options[best], log_precision, design, response.curvature(null), response.cancellation(null), course
         )
@@ -254,7 +266,23 @@ class Regression(Model):
         return self.pilot_fit(sample, key).params if self.response.is_unbounded else self.template(sample, key)
 
     def aligned(self, params: Line, prior: Any) -> Line:
-        return afresh(params) if isinstance(prior, Firth) else params
+        return afresh(params) if isinstance(prior, FirthLine) else params
+
+    def near(self, params: Line, row: Block) -> Line:
+        """A constant predictor that suits the row, and a limit on the step from it, which no search will check."""
+        response, design = self.response, params.design
+        if isinstance(response, NormalResponse):  # its step is exact from anywhere
+            return params
+        y = self._observe(row._replace(x=row.x[:, None]))[:, 0]
+        own = response.link(y, jnp.ones((), y.dtype))
+        usable = jnp.isfinite(response.kernel(y, own)) & (design.whitened_centre @ design.whitened_centre > 0.99)
+        usable &= response.is_unbounded or row.offset is None
+        constant = jnp.outer(design.whitened_centre, own - (0 if row.offset is None else design.mean_offset))
+        coefficients = jnp.where(usable, constant, params.coefficients)
+        change = _FIRST_CHANGE if response.is_unbounded else 0.9 * jnp.linalg.norm(coefficients, axis=0).min()
+        return params._replace(
+            coefficients=coefficients, course=params.course._replace(reach=change / design.radius)
+        )
 
     def landmarks(self, params: Line, block: Block) -> Array:
         """Each row's pull on the coefficients, bounded. Rows of one component pull the same way."""
@@ -273,7 +301,7 @@ class Regression(Model):
 
     def bind(self, prior: Any, like: Line) -> LinePrior:
         if isinstance(prior, str) and prior == "firth":
-            return Firth()
+            return FirthLine()
         if not isinstance(prior, Prior):
             raise ValueError(f'prior must be "auto", "firth", None or an ig.Prior, not {prior!r}.')
         if prior.dim != like.coefficients.size:
@@ -284,7 +312,7 @@ class Regression(Model):
         return GivenPrior(prior)
 
     def penalty(self, params: Line, summary: Summary, prior: LinePrior) -> Array:
-        sums = summary.statistics[0] if isinstance(prior, Firth) else summary.statistics
+        sums = summary.statistics[0] if isinstance(prior, FirthLine) else summary.statistics
         return prior.penalty(self.response, params, sums, summary.weight)
 
     # The chart: the coefficients in the design's basis, flat, and then any log-precision

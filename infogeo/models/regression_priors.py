@@ -33,6 +33,8 @@ class Course(NamedTuple):
     length: Array
     unsettled: Array
     """1 if the information was still changing, else 0."""
+    reach: Array
+    """The most that the next step may move the coefficients, or 0 for no limit."""
     effort: Array
     """What the next pass does for the information: one of `Effort`."""
 
@@ -113,7 +115,7 @@ class GivenPrior(LinePrior):
         return jnp.where(inside, coefficients, line.design.unwhitening.T @ reference)
 
 
-class Firth(LinePrior):
+class FirthLine(LinePrior):
     """Jeffreys' density in the natural parameters. Its gradient in the coefficients takes a second pass."""
 
     @staticmethod

@@ -49,7 +49,7 @@ def borrowed_course(line: Line, close: Array) -> Course:
     if is_costly(line) and len(line.null_curvature) == 1:
         error = line.design.sizes**2 @ jnp.diagonal(invert(information).matrix) * jnp.diagonal(information).max()
         effort += Effort.BORROW * (close & (line.design.deficient == 0) & (error < _ROUGH_CANCELLATION))
-    return Course(information, one, (effort == 0).astype(one.dtype), effort)
+    return Course(information, one, (effort == 0).astype(one.dtype), 0 * one, effort)
 
 
 def propose(response: Response, line: Line, count: Array, sums: Sums, prior: LinePrior | None) -> Proposal:
@@ -84,12 +84,16 @@ def propose(response: Response, line: Line, count: Array, sums: Sums, prior: Lin
         # Far out the information is next to 0, and Newton's step too long for halving to mend.
         longest = 2 * jnp.linalg.norm(line.coefficients) + 8 + 8 * jnp.diagonal(null).min() ** -0.5
         step *= jax.lax.stop_gradient(jnp.minimum(1, longest / jnp.abs(step).max()))
+    excess = jnp.linalg.norm(jax.lax.stop_gradient(step)) / line.course.reach
+    step /= jnp.where((line.course.reach > 0) & (excess > 1), excess, 1)
     step = jnp.where(at_limit | (count <= 0), 0, step)
     coefficients = line.coefficients + step.reshape(line.coefficients.shape)
     length = jnp.sqrt(precision * square)
     reusable = ~unsettled & ~singular & (length < _CONTRACTION * jnp.minimum(1, line.course.length))
     effort = reusable * jnp.where(line.course.effort == Effort.BORROW, Effort.ROUGH, Effort.REUSE)
-    course = Course(information, length, unsettled.astype(length.dtype), effort.astype(length.dtype))
+    course = Course(
+        information, length, unsettled.astype(length.dtype), jnp.zeros_like(length), effort.astype(length.dtype)
+    )
     course = select(at_limit | (count <= 0), line.course, jax.lax.stop_gradient(course))
 
     # The loss at the next coefficients, which is exact for a normal response but for cancellation.

@@ -47,7 +47,7 @@ class Response(Module):
         value = predictor @ y - self.family._psi(predictor)
         if self.is_unbounded:
             return value
-        return jnp.where(self.family._contains(jax.lax.stop_gradient(predictor)), value, -jnp.inf)
+        return jnp.where(self.family._contains(jax.lax.stop_gradient(predictor)), value, jnp.nan)
 
     def curvature(self, predictor: Array) -> Array:
         return jax.hessian(self.family._psi)(predictor)

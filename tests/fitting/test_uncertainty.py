@@ -186,3 +186,13 @@ def test_text():
     assert repr(result).startswith("Fit(Mixture(Normal, 2), CONVERGED") and len(repr(result)) < 120
     with pytest.raises(ValueError, match="for regressions"):
         result.predict([[1.0]])
+
+
+def test_a_scale_that_is_a_convention_is_held():
+    rng = np.random.default_rng(0)
+    x = rng.laplace(size=(1500, 2)) @ rng.normal(size=(2, 4)) + 0.3 * rng.normal(size=(1500, 4))
+    result = ig.fit(ig.SourceSeparation(2, components=2), x)
+    errors = result.standard_errors()
+    assert_allclose(errors["mean"], x.std(0) / np.sqrt(1500), rtol=0.02)
+    # The noise alone fills two of the four directions.
+    assert_allclose(errors["noise_variance"], result.params["noise_variance"] / np.sqrt(1500), rtol=0.02)

@@ -374,3 +374,24 @@ def test_default_prior_stops_a_line_from_collapsing():
     assert result.status == ig.Status.AT_RESOLUTION and result.params["variance"].min() > 1e-8
     with pytest.raises(ig.CollapseError):
         ig.fit(ig.Mixture(NORMAL, 2), y, covariates=x, prior=None, init=result)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_starts_survive_rare_huge_counts_and_a_bounded_domain(seed):
+    rng, x, predictor = simulated(columns=1, seed=seed)
+    counts = rng.poisson(np.exp(np.where(rng.random(300) < 0.05, 8 + predictor, -predictor)))
+    result = fit(ig.Mixture(POISSON, 2), counts, x)
+    assert_allclose(result.params["coefficients"], [[-0.5, 0.5], [8.5, -0.5]], atol=0.25)
+    inverse_mean = np.where(rng.random(300) < 0.5, 2 + predictor, 0.3 + predictor / 10)
+    result = fit(ig.Mixture(ig.Regression(families.Gamma()), 2), rng.gamma(20, 1 / (20 * inverse_mean)), x)
+    assert_allclose(result.params["coefficients"], [[0.35, -0.05], [2.5, -0.5]], rtol=0.35)
+
+
+def test_saved_fit(tmp_path):
+    x, y = binary()
+    result = fit(LOGISTIC, y, x, prior="firth")
+    result.save(tmp_path / "fit")
+    loaded = ig.load(tmp_path / "fit")
+    assert_allclose(loaded.predict(x), result.predict(x), rtol=1e-14)
+    errors = loaded.with_data(y, covariates=x).standard_errors()
+    assert_allclose(errors["coefficients"], result.standard_errors()["coefficients"], rtol=1e-12)
