@@ -88,11 +88,9 @@ class Design(NamedTuple):
         return self.whitening @ (self._centred(block) @ values.T) + self.whitened_centre[:, None] * values.sum(1)
 
     def rough_gram(self, weights: Array, block: Block) -> Array:
-        """Σ weight·z·zᵀ from one product in float32, which takes a quarter of the time. See `sizes` for its error."""
-        top, units = (
-            jnp.maximum(weights.max(), jnp.finfo(weights.dtype).tiny),
-            jnp.where(self.spread > 0, self.spread, 1),
-        )
+        """Σ weight·z·zᵀ from one quick product in float32. Its error grows with the square of `sizes`."""
+        top = jnp.maximum(weights.max(), jnp.finfo(weights.dtype).tiny)
+        units = jnp.where(self.spread > 0, self.spread, 1)
         centred, whitening = self._centred(block), self.whitening * units
         scaled = (centred * (1 / units)[:, None] * jnp.sqrt(weights / top)).astype(jnp.float32)
         cross = jnp.outer(

@@ -190,9 +190,9 @@ class Regression(Model):
             return super().update_stack(stack, summaries, priors)
         response, rows = self.response, summaries.weight
         proposals = jax.vmap(lambda *own: propose(response, *own))(stack, rows, summaries.statistics, priors)
-        count, loss, rows = (jnp.full_like(own, own.sum()) for own in (proposals.count, proposals.loss, rows))
+        count, loss, rows = (jnp.full_like(own, own.sum()) for own in (proposals.weight, proposals.loss, rows))
         return jax.vmap(lambda *own: conclude(response, *own))(
-            proposals._replace(count=count, loss=loss), rows, priors
+            proposals._replace(weight=count, loss=loss), rows, priors
         )
 
     def constrained(self, shared: tuple[Any, ...], frozen: dict[str, Any], components: int) -> Model:
@@ -271,14 +271,14 @@ class Regression(Model):
     def near(self, params: Line, row: Block) -> Line:
         """A constant predictor that suits the row, and a limit on the step from it, which no search will check."""
         response, design = self.response, params.design
-        if isinstance(response, NormalResponse):  # its step is exact from anywhere
-            return params
         y = self._observe(row._replace(x=row.x[:, None]))[:, 0]
         own = response.link(y, jnp.ones((), y.dtype))
         usable = jnp.isfinite(response.kernel(y, own)) & (design.whitened_centre @ design.whitened_centre > 0.99)
         usable &= response.is_unbounded or row.offset is None
         constant = jnp.outer(design.whitened_centre, own - (0 if row.offset is None else design.mean_offset))
         coefficients = jnp.where(usable, constant, params.coefficients)
+        if isinstance(response, NormalResponse):  # its step is exact from anywhere
+            return params._replace(coefficients=coefficients)
         change = _FIRST_CHANGE if response.is_unbounded else 0.9 * jnp.linalg.norm(coefficients, axis=0).min()
         return params._replace(
             coefficients=coefficients, course=params.course._replace(reach=change / design.radius)
@@ -309,6 +309,8 @@ class Regression(Model):
                 f"A regression's prior is on its {like.coefficients.size} coefficients, but this one has "
                 f"dimension {prior.dim}."
             )
+        if prior.is_batch:
+            raise ValueError("A regression's prior must have one reference, not a batch of them.")
         return GivenPrior(prior)
 
     def penalty(self, params: Line, summary: Summary, prior: LinePrior) -> Array:

@@ -94,7 +94,9 @@ class GivenPrior(LinePrior):
 
     def _penalty(self, line: Line, flat: Array) -> Array:
         given = line._replace(coefficients=flat.reshape(line.coefficients.shape)).given_coefficients.reshape(-1)
-        return jnp.where(self.prior._contains(jax.lax.stop_gradient(given)), self.prior._penalty(given), jnp.inf)
+        return jnp.where(
+            self.prior.family._contains(jax.lax.stop_gradient(given)), self.prior._penalty(given), jnp.inf
+        )
 
     def penalty(self, response: Response, line: Line, sums: Sums, count: Array) -> Array:
         return self._penalty(line, line.coefficients.reshape(-1))
@@ -106,11 +108,10 @@ class GivenPrior(LinePrior):
         )
         slope, curvature = jnp.nan_to_num(slope), jnp.nan_to_num(curvature)
         # A heavy tail bends the wrong way only along its slope. Straightening that gives the tangent prior.
-        strength, bend = self.prior.strength > 0, 1 - self.prior.alpha
-        return slope, curvature + jnp.where(strength, jnp.maximum(bend, 0), 0) * jnp.outer(slope, slope)
+        return slope, curvature + jnp.maximum(1 - self.prior.alpha, 0) * jnp.outer(slope, slope)
 
     def admitted(self, line: Line, coefficients: Array) -> Array:
-        reference = jnp.reshape(self.prior.reference, (-1, *coefficients.shape))[0]
+        reference = self.prior._anchor().reshape(coefficients.shape)
         inside = jnp.isfinite(self._penalty(line, line.coefficients.reshape(-1)))
         return jnp.where(inside, coefficients, line.design.unwhitening.T @ reference)
 

@@ -24,7 +24,7 @@ class Proposal(NamedTuple):
 
     line: Line
     status: Array
-    count: Array
+    weight: Array
     loss: Array
 
 
