@@ -308,8 +308,11 @@ class Prior(Module):
             densities.explain(self.family, theta, "natural")
         return cost
 
+    def _contains(self, p: Array) -> Array:
+        return self.family._contains(p)
+
     def _checked(self, value: Array, theta: Array) -> Array:
-        inside = map_items(self.family._contains, {"p": jax.lax.stop_gradient(theta)}, {"p": 1})
+        inside = map_items(self._contains, {"p": jax.lax.stop_gradient(theta)}, {"p": 1})
         return poison(value, jnp.broadcast_to(inside & self._is_valid(), value.shape))
 
     # Normalising and sampling. An improper prior raises `ImproperPriorError`, and under a transform gives NaN.
