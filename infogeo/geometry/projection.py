@@ -75,10 +75,10 @@ def _reported(result: Any, subject: str, expected: Status = Status.CONVERGED) ->
     statuses = np.asarray(result.status)
     irregular = np.argwhere((statuses != Status.CONVERGED) & (statuses != expected))
     if len(irregular):
-        ending = _ENDINGS.get(Status(statuses[tuple(irregular[0])]), "does not exist")
+        ending = _ENDINGS.get(Status(int(statuses[tuple(irregular[0])])), "does not exist")
         place = f" at index {irregular[0].tolist()} (one of {len(irregular)} such)" if statuses.ndim else ""
         warnings.warn(f"{subject}{place} {ending}.", FitWarning, stacklevel=4)
-    return result if statuses.ndim else dataclasses.replace(result, status=Status(statuses))
+    return result if statuses.ndim else dataclasses.replace(result, status=Status(int(statuses)))
 
 
 def _project_each(owner: tuple[Curved, float], arrays: dict[str, Array]) -> Projection:
