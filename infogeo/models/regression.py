@@ -13,6 +13,7 @@ from infogeo.models.components import within_support
 from infogeo.models.design import Design, explain_dependence, require_offset
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
+from infogeo.models.regression_landmarks import near_and_far, pulls
 from infogeo.models.regression_priors import (
     Course,
     Effort,
@@ -285,14 +286,11 @@ class Regression(Model):
         )
 
     def landmarks(self, params: Line, block: Block) -> Array:
-        """Each row's pull on the coefficients, bounded. Rows of one component pull the same way."""
         predictor, z = params.design.predictor(params.coefficients, block), params.design.basis(block)
         residuals = jax.vmap(jax.grad(self.response.kernel, 1), -1, -1)(self._observe(block), predictor)
         spreads = jnp.sqrt(jnp.diagonal(self._curvatures(predictor)).T)
-        standard = jnp.nan_to_num(residuals / spreads)
-        standard /= jnp.sqrt(standard**2 @ block.weights / block.weights.sum())[:, None]
-        directions = jnp.concatenate([jnp.ones_like(z[:1]), z / jnp.linalg.norm(z, axis=0)])
-        return (jnp.arcsinh(standard) * directions[:, None]).reshape(-1, z.shape[1])
+        landmarks = near_and_far if isinstance(self.response, NormalResponse) else pulls
+        return landmarks(jnp.nan_to_num(residuals / spreads), z, block.weights)
 
     # Priors
 

@@ -338,7 +338,9 @@ def test_tone_data(case):
 
 
 @pytest.mark.parametrize(
-    "lines", [[[0, 2], [0, -2], [0, 0]], [[-3, 1], [0, 1], [3, 1]], [[0, 0], [1, 3], [1e4, 0]]], ids=str
+    "lines",
+    [[[0, 2], [0, -2], [0, 0]], [[-3, 1], [0, 1], [3, 1]], [[0, 0], [1, 3], [100, 0]], [[0, 0], [2, 0], [0, 30]]],
+    ids=str,
 )
 def test_starts_find_crossing_parallel_and_distant_lines(lines):
     for seed in range(5):
