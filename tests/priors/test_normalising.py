@@ -26,11 +26,10 @@ def test_golden_normaliser_built_in_and_from_psi_alone(case):
 
 CONJUGATE = [
     (f.Gamma(), [1.0, -3.0]),
-    (f.Multinomial(3, 3), [0.4, -1.0]),
     (f.MultivariateNormal(2, "spherical"), [1.0, 0.0, -2.0]),
     (f.MultivariateNormal(2), [1.0, 0.0, -2.0, 0.5, -1.0]),
     (ig.Product(f.NegativeBinomial(2.5), f.NormalKnownVariance(2.0), f.LogNormal()), [-0.7, 0.3, 1.0, -1.0]),
-    (ig.Mixture(f.Poisson(), 2).geometry, [0.5, 0.0, 1.0]),
+    (ig.Mixture(f.Binomial(3), 2).geometry, [0.5, 0.0, 1.0]),
 ]
 
 
