@@ -14,7 +14,7 @@ _FEW_CATEGORIES = 20
 
 def as_frame(value: Any) -> Any:
     """A DataFrame or Series of any library as Narwhals' own, or None for anything else."""
-    if value is None or isinstance(value, np.ndarray | jax.Array | list | tuple):
+    if value is None or isinstance(value, np.ndarray | jax.Array | list | tuple | numbers.Number):
         return None
     import narwhals as nw
 
@@ -30,7 +30,7 @@ def plain(value: Any) -> Any:
 
 def _category(value: Any) -> Any:
     """Text without its padding, and None for a blank."""
-    value = plain(value)
+    value = None if type(value).__name__ == "NAType" else plain(value)  # pandas' NA, without importing pandas
     if isinstance(value, str):
         return unicodedata.normalize("NFC", value).strip() or None
     if isinstance(value, float):
@@ -78,8 +78,10 @@ class Cells(NamedTuple):
             raise TypeError(f"Column {name!r} holds dates or times. Convert it to numbers, or drop it.")
         gaps = series.is_null().to_list()
         cells = [None if gap else cell for cell, gap in zip(series.to_list(), gaps, strict=True)]
-        if dtype == nw.Enum or (dtype == nw.Categorical and not series.implementation.is_polars()):
-            return cls.of_objects(name, cells, series.cat.get_categories().to_list())
+        if dtype == nw.Enum:
+            return cls.of_objects(name, cells, list(dtype.categories))
+        if dtype == nw.Categorical and series.implementation.is_pandas_like():
+            return cls.of_objects(name, cells, list(series.to_native().cat.categories))
         # Polars shares one list of categories among all such columns, so its order means nothing.
         return cls.of_objects(name, cells, [] if dtype == nw.Categorical else None)
 

@@ -11,7 +11,9 @@ from infogeo.families.normal import Normal
 from infogeo.families.products import Independent, Product
 from infogeo.fitting.cells import Cells, listed
 from infogeo.models.columns import Columns
+from infogeo.models.family import FamilyModel
 from infogeo.models.mixture import Mixture
+from infogeo.models.regression import Regression
 
 _SMALL_COUNT = 30  # up to here, whole numbers are so often tied that normal components would shrink onto them
 
@@ -28,9 +30,9 @@ def family_of(model: Any) -> ExponentialFamily | None:
     """The family of a model's rows, if it has just one."""
     if isinstance(model, Mixture):
         return family_of(model.parts.models[0]) if len(model.parts.models) == 1 else None
-    if model is None or isinstance(model, ExponentialFamily):
-        return model
-    return family_of(getattr(model, "family", None))
+    if isinstance(model, FamilyModel | Regression):
+        return model.family
+    return model if isinstance(model, ExponentialFamily) else None
 
 
 def _width(family: ExponentialFamily, available: int) -> int:

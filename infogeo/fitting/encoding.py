@@ -20,6 +20,7 @@ import numpy as np
 from infogeo.numerics.module import Module
 from infogeo.numerics.status import Status
 
+MISMATCH = "The family or model that was passed is not the one that was saved"
 _ONLY_FOR_FITTING = {("Mixture", "guide")}
 
 
@@ -46,7 +47,9 @@ def _defaults(kind: Any) -> dict[str, Any]:
 def _own_types() -> dict[str, list[type]]:
     """infogeo's records by name."""
     for layer in ("families", "priors", "models"):
-        for module in pkgutil.walk_packages(importlib.import_module(f"infogeo.{layer}").__path__, f"infogeo.{layer}."):
+        for module in pkgutil.walk_packages(
+            importlib.import_module(f"infogeo.{layer}").__path__, f"infogeo.{layer}."
+        ):
             importlib.import_module(module.name)
     types = collections.defaultdict(list)
     for name in [name for name in sys.modules if name.startswith("infogeo.")]:
@@ -110,7 +113,8 @@ class Encoder:
 @dataclasses.dataclass
 class Decoder:
     arrays: dict[str, np.ndarray]
-    supplies: Supplies
+    supplies: Supplies | None
+    filled: set[str] = dataclasses.field(default_factory=set)
 
     def decode(self, node: Any) -> Any:
         match node:
@@ -131,7 +135,7 @@ class Decoder:
             case {"supplied": slot, "position": position}:
                 return self._supplied(slot, position)
             case {"supplied type": name, "fields": fields}:
-                if name not in self.supplies.types:
+                if self.supplies is None or name not in self.supplies.types:
                     raise ValueError(f"The fit holds your own {name}. Pass it: ig.load(path, family=…).")
                 return self._record(name, [self.supplies.types[name]], fields)
             case {"type": name, "fields": fields}:
@@ -139,14 +143,14 @@ class Decoder:
         raise KeyError(f"{node!r:.60}")
 
     def _supplied(self, slot: str, position: int) -> Any:
-        given = self.supplies.objects.get(slot, [])
-        if not any(self.supplies):
+        if self.supplies is None:
             raise ValueError(
                 "The fit holds code of your own, such as a psi, and files hold no code. Build that family or model "
                 "again and pass it: ig.load(path, family=…)."
             )
-        if not given:
-            raise ValueError(f"The family or model that was passed is not the one that was saved: it lacks {slot}.")
+        if not (given := self.supplies.objects.get(slot)):
+            raise ValueError(f"{MISMATCH}: it lacks {slot}.")
+        self.filled.add(slot)
         return given[position % len(given)]  # a family may appear more than once, as in its own prior
 
     def _record(self, name: str, kinds: list[type], fields: dict[str, Any]) -> Any:

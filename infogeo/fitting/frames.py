@@ -1,6 +1,7 @@
 """DataFrames: which columns a fit saw, and how later frames are matched to them."""
 
 import dataclasses
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -104,6 +105,35 @@ def _require_aligned(data: Any, extras: dict[str, Any]) -> None:
             )
 
 
+def _require_whole_header(data: Any) -> None:
+    """Under a header with too few fields pandas moves the first columns into the index, and the rest look sound."""
+    index = getattr(data, "index", None)
+    if not hasattr(index, "names") or any(index.names) or index.is_unique:  # type: ignore
+        return
+    if isinstance(np.array(index[0], object).flat[0], str):  # type: ignore
+        raise ValueError(
+            f"The frame's index repeats text such as {index[0]!r}, as when a line stands above a file's header, and "  # type: ignore
+            f"its columns are {listed(data.columns)}. Skip that line or, if they are right, reset the index."
+        )
+
+
+def _chunks(source: Any) -> Iterator[dict[str, Any]]:
+    for chunk in source() if callable(source) else source:  # type: ignore
+        yield chunk if isinstance(chunk, dict) else {"data": chunk}
+
+
+def _first_frames(data: Any) -> dict[str, Any] | None:
+    """The first chunk, if `data` is a source of chunks that hold DataFrames."""
+    if (
+        hasattr(data, "shape")
+        or isinstance(data, Iterator | dict | str)
+        or not (callable(data) or isinstance(data, Iterable))
+    ):
+        return None
+    first = next(_chunks(data), {})
+    return first if any(hasattr(value, "columns") for value in first.values()) else None
+
+
 @dataclasses.dataclass(frozen=True)
 class Schema:
     """What a fit remembers of its data's columns. Plain arrays leave it empty."""
@@ -161,6 +191,8 @@ class Schema:
 
         An array has the data's columns in their order, and may hold codes in place of text.
         """
+        if self.library and _first_frames(data):
+            return (lambda: map(self._encode_chunk, _chunks(data))), extras
         _require_aligned(data, extras)
         extras = dict(extras)
         if self.covariates and (frame := as_frame(extras.get("covariates"))) is not None:
@@ -169,6 +201,11 @@ class Schema:
             extras["labels"] = self.labels.read(Cells.of_series(series_of(frame)[0]))
         encoded = None if data is None else self._encode_data(data)
         return encoded, {name: _numbers(value) for name, value in extras.items()}
+
+    def _encode_chunk(self, chunk: dict[str, Any]) -> dict[str, Any]:
+        x, extras = self.encode(chunk["data"], {name: chunk[name] for name in chunk if name != "data"})
+        weights = extras.get("weights")
+        return extras | {"data": x, "weights": _without_empty_rows(weights, array_cells(x))[0]}
 
     def decode(self, rows: Any) -> Any:
         """The model's rows, such as draws, as an array that `encode` takes: in the data's order of columns."""
@@ -180,7 +217,8 @@ class Schema:
         def restored(column: Column, place: int) -> Any:
             if column.categories is None or column.has_text:
                 return cells[..., place]
-            return xp.asarray(column.categories, rows.dtype)[cells[..., place].astype(int)]
+            codes = xp.nan_to_num(cells[..., place], nan=-1).astype(int)
+            return xp.asarray([*column.categories, np.nan], xp.result_type(rows, 1.0))[codes]
 
         return xp.stack(list(map(restored, self.columns, np.argsort(self.order))), -1).reshape(rows.shape)
 
@@ -188,7 +226,9 @@ class Schema:
         """How messages refer to the columns of the data."""
         names = [column.name for column in self.modelled]
         count = int(np.prod(layout.shape))
-        return [f"column {name!r}" for name in (names if len(names) == count and all(names) else self._places(count))]
+        return [
+            f"column {name!r}" for name in (names if len(names) == count and all(names) else self._places(count))
+        ]
 
     def _places(self, count: int) -> Any:
         return self.order if len(self.order) == count else range(count)
@@ -209,7 +249,7 @@ def _without_empty_rows(weights: Any, sources: list[Cells]) -> tuple[Any, np.nda
     for cells in sources:
         filled |= ~np.isnan(cells.array)
     if weights is None:
-        return (None if filled.all() or not filled.any() else filled.astype(np.float64)), filled
+        return (None if filled.all() else filled.astype(np.float64)), filled
     if is_traced(weights) or np.shape(weights) not in ((len(filled),), (len(filled), 1)):
         return weights, np.ones_like(filled)
     weights = weights if filled.all() else np.where(filled, np.ravel(weights), 0)
@@ -218,6 +258,11 @@ def _without_empty_rows(weights: Any, sources: list[Cells]) -> tuple[Any, np.nda
 
 def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any, dict[str, Any], Schema]:
     """`fit`'s model, data and the arrays that go with them, with DataFrames turned into numbers."""
+    if first := _first_frames(data):
+        model, *_, schema = read_frames(
+            model, first["data"], {name: first[name] for name in first if name != "data"}
+        )
+        return model, *schema.encode(data, extras), schema
     model = Columns(model) if isinstance(model, dict) else model
     placeholders = list(filter(_is_placeholder, jax.tree.leaves(model, is_leaf=_is_placeholder)))
     frames = {name: as_frame(value) for name, value in {"data": data, **extras}.items()}
@@ -228,7 +273,12 @@ def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any
         raise ValueError("A model can hold only one Columns. For several such components, use Mixture(columns, k).")
     _require_aligned(data, extras)
     found = {name: [Cells.of_series(series) for series in series_of(frame)] for name, frame in frames.items()}
-    if placeholders and "data" not in found and isinstance(data, np.ndarray | jax.Array | list) and not is_traced(data):
+    if (
+        placeholders
+        and "data" not in found
+        and isinstance(data, np.ndarray | jax.Array | list)
+        and not is_traced(data)
+    ):
         found["data"] = array_cells(data)
     for name in (name for name, sources in found.items() if not sources):
         raise ValueError(f"{name} have no columns.")
@@ -236,7 +286,9 @@ def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any
     if len(set(lengths.values())) > 1:
         raise ValueError(f"The numbers of rows differ: {lengths}.")
 
-    extras = {name: value if name in ("covariates", "labels") else _numbers(value) for name, value in extras.items()}
+    extras = {
+        name: value if name in ("covariates", "labels") else _numbers(value) for name, value in extras.items()
+    }
     library = next((str(frame.implementation) for frame in frames.values()), None)
     schema, counted = Schema(library=library if "data" in frames or not placeholders else None), True
     if "data" in found:
@@ -249,6 +301,7 @@ def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any
             found = {name: [cells.only(counted) for cells in found[name]] for name in found if name != "weights"}
         sources = found["data"]
         if placeholders:
+            _require_whole_header(data)
             family, readings = resolve(placeholders[0], sources)
             model = jax.tree.map(
                 lambda part: FamilyModel(family) if _is_placeholder(part) else part, model, is_leaf=_is_placeholder

@@ -13,7 +13,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.fitting.checkpoint import atomic_write
-from infogeo.fitting.encoding import Decoder, Encoder, Supplies
+from infogeo.fitting.encoding import MISMATCH, Decoder, Encoder, Supplies
 from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Block
 from infogeo.numerics.precision import evaluate, is_traced
@@ -21,7 +21,7 @@ from infogeo.numerics.precision import evaluate, is_traced
 FORMAT_VERSION = 1
 _DESCRIPTION = "infogeo.json"
 _AGREEMENT = 1e-6  # loose enough for another processor or JAX release
-_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, TypeError, NotImplementedError, OSError)
+_DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, TypeError, RuntimeError, OSError)
 
 
 def _probe_rows(layout: Layout) -> Block:
@@ -88,13 +88,12 @@ def _read(path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 
 def _require_same(fit: Any, x: np.ndarray, covariates: Any, saved: np.ndarray) -> None:
-    mismatch = "The family or model that was passed is not the one that was saved"
     try:
         found = _fingerprint(fit, Block(x, np.ones(x.shape[1]), covariates))
     except (TypeError, ValueError, IndexError) as error:
-        raise ValueError(f"{mismatch}: it fails on the saved parameters ({error}).") from error
+        raise ValueError(f"{MISMATCH}: it fails on the saved parameters ({error}).") from error
     if found.shape != saved.shape or not np.allclose(found, saved, _AGREEMENT, _AGREEMENT, equal_nan=True):
-        raise ValueError(f"{mismatch}: its psi, statistic or base measure gives other values.")
+        raise ValueError(f"{MISMATCH}: its psi, statistic or base measure gives other values.")
 
 
 def load(path: Any, family: Any = None) -> Any:
@@ -114,11 +113,13 @@ def load(path: Any, family: Any = None) -> Any:
             f"{path} has format version {version}, newer than the {FORMAT_VERSION} that this infogeo reads. "
             "Upgrade infogeo."
         )
-    decoder = Decoder(arrays, Supplies.of(family))
+    decoder = Decoder(arrays, None if family is None else Supplies.of(family))
     try:
         fit, check = decoder.decode(description["fit"]), decoder.decode(description.get("check"))
     except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(f"{path} is damaged: its description does not make a fit ({error!r}).") from error
+    if decoder.supplies and (unused := sorted(set(decoder.supplies.objects) - decoder.filled)):
+        raise ValueError(f"{MISMATCH}: the saved one has no {unused[0]}.")
     if check is not None:
         _require_same(fit, *check)
     return fit

@@ -15,7 +15,7 @@ from infogeo.models.components import Copies
 from infogeo.models.family import FamilyModel
 from infogeo.models.mixture import Mixture
 
-_AXES_OVER_COLUMNS = {"mixing": 1, "mean": 1, "noise_variance": 1, "noise_covariance": 2}
+_AXES_OVER_COLUMNS = {"mixing": 1, "mean": 1, "scatter": 2, "noise_variance": 1, "noise_covariance": 2}
 
 
 class _Line(NamedTuple):
@@ -42,7 +42,10 @@ def _family_lines(family: Any, params: dict[str, np.ndarray], columns: list[Colu
         return
     if isinstance(family, Product):
         for part, own, part_columns in zip(
-            family.families, family._by_name(params), _split(columns, family), strict=True  # type: ignore
+            family.families,
+            family._by_name(params),
+            _split(columns, family),
+            strict=True,  # type: ignore
         ):
             yield from _family_lines(part, own, part_columns)
         return
@@ -73,7 +76,10 @@ def _model_lines(model: Any, params: dict[str, np.ndarray], schema: Schema) -> I
         places = {str(column.name): place for place, column in enumerate(schema.columns)}
         yield from sorted(lines, key=lambda line: places.get(line.column, len(places)))
         return
-    names, owner = [str(column.name) for column in columns], type(model).__name__ if family is None else family.name
+    names, owner = (
+        [str(column.name) for column in columns],
+        type(model).__name__.removesuffix("Model") if family is None else family.name,
+    )
     for name, values in params.items():
         labels = [schema.terms] if name == "coefficients" else [names] * _AXES_OVER_COLUMNS.get(name, 0)
         labels = [own for own in labels if values.shape[1:2] == (len(own),)]
@@ -103,7 +109,8 @@ def component_names(model: Any, schema: Schema) -> list[str]:
 
 def component_lines(model: Any, params: dict[str, Any], schema: Schema) -> list[_Line]:
     """A line for each number in `params`, with a value for each of a mixture's components."""
-    params = {name: np.asarray(values, np.float64) for name, values in params.items()}
+    names = sorted(params, key=lambda name: not name.startswith("mean"))
+    params = {name: np.asarray(params[name], np.float64) for name in names}
     if not _has_copies(model):
         return list(_model_lines(model, {name: values[None] for name, values in params.items()}, schema))
     lines = [_Line("", "Mixture", "weights", params.pop("weights"))] if "weights" in params else []

@@ -37,7 +37,10 @@ def selection(selected: Any, criterion: str = "bic", *, ax: Axes | None = None) 
     if criterion not in ("bic", "aic", "icl"):
         raise ValueError(f'criterion must be "bic", "aic" or "icl", not {criterion!r}.')
     if isinstance(selected, Selection):
-        rows = [(row.get("covariance", row.get("model")), row.get("components", 1), row[criterion]) for row in selected.table]
+        rows = [
+            (row.get("covariance", row.get("model")), row.get("components", 1), row[criterion])
+            for row in selected.table
+        ]
     else:
         fits = list(map(as_fit, selected))
         rows = [(None, getattr(fit.model, "components", 1), float(getattr(fit, criterion))) for fit in fits]
@@ -67,7 +70,9 @@ def profiles(fit: Any, parameter: str = "probability", *, ax: Axes | None = None
         ax.plot(values, range(len(lines)), "o-", lw=0.8, color=f"C{index}", label=f"{name} ({shares[index]:.0%})")
     ax.set_yticks(range(len(lines)), [line.column + line.parameter.removeprefix(parameter) for line in lines])
     ax.set(xlabel=parameter, ylim=(len(lines) - 0.5, -0.5))
-    ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(3, len(shares)), fontsize="small")
+    ax.legend(
+        frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=min(3, len(shares)), fontsize="small"
+    )
     return ax
 
 

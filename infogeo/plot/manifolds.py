@@ -129,7 +129,12 @@ def _default_limits(chart: _Chart, prior: Any, centres: np.ndarray, spreads: np.
 
 
 def prior(
-    prior: Any, limits: Any = None, *, coordinates: str | None = None, label: str | None = None, ax: Axes | None = None
+    prior: Any,
+    limits: Any = None,
+    *,
+    coordinates: str | None = None,
+    label: str | None = None,
+    ax: Axes | None = None,
 ) -> Axes:
     """A prior's density in the figure's coordinates, normalised within it: a curve on a one-dimensional family,
     and on a two-dimensional one the regions that hold 10%, 30%, … 90% of the mass.

@@ -129,7 +129,9 @@ def mixture(fit: Any, data: Any, columns: Any = None, *, weights: Any = None, ax
     positions = dict(enumerate(range(count))) | {column.name: place for place, column in enumerate(known)}
     wanted = [column.name for column in known[:2]] if columns is None else np.atleast_1d(np.array(columns, object))
     if not 1 <= len(set(wanted)) == len(wanted) <= 2 or not set(wanted) <= set(positions):
-        raise ValueError(f"columns must be one or two of {listed(column.name for column in known)}, not {columns!r}.")
+        raise ValueError(
+            f"columns must be one or two of {listed(column.name for column in known)}, not {columns!r}."
+        )
     chosen = [known[positions[name]] for name in wanted]
     places = [(fit.schema.order or range(count)).index(positions[name]) for name in wanted]
 

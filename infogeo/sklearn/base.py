@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import narwhals as nw
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
@@ -48,11 +49,19 @@ def as_weights(sample_weight: Any, rows: int) -> Any:
         return np.full(rows, sample_weight, np.float64)
     if sample_weight is not None and np.shape(np.asarray(sample_weight)) != (rows,):
         raise ValueError(f"sample_weight must have shape ({rows},), but has {np.asarray(sample_weight).shape}.")
-    return sample_weight if sample_weight is None or as_frame(sample_weight) is not None else np.asarray(sample_weight)
+    return (
+        sample_weight if sample_weight is None or as_frame(sample_weight) is not None else np.asarray(sample_weight)
+    )
 
 
 def is_table(X: Any) -> bool:
     return hasattr(as_frame(X), "columns")
+
+
+def float_type(X: Any) -> type:
+    """What X is computed in."""
+    is_single = set(as_frame(X).schema.values()) == {nw.Float32()} if is_table(X) else X.dtype == np.float32
+    return np.float32 if is_single else np.float64
 
 
 class Estimator(BaseEstimator):

@@ -12,12 +12,12 @@ from infogeo.fitting.result import Fit
 from infogeo.models.mixture import Mixture
 from infogeo.models.ridge import Ridged
 from infogeo.numerics.status import FitWarning
-from infogeo.sklearn.base import fitted
+from infogeo.sklearn.base import fitted, float_type
 from infogeo.sklearn.mixture import BaseMixture
 
 _FAMILIES = {"full": "full", "tied": "full", "diag": "diag", "spherical": "spherical"}
 _INIT_PARAMS = ("kmeans", "k-means++", "random", "random_from_data")
-_SINGULAR_RIDGE = {np.dtype(np.float64): 1e-6, np.dtype(np.float32): 1e-3}  # shares of a column's variance
+_SINGULAR_RIDGE = {np.float64: 1e-6, np.float32: 1e-3}  # shares of a column's variance
 
 
 def _shaped(value: Any, name: str, shape: tuple[int, ...]) -> np.ndarray:
@@ -69,7 +69,9 @@ class GaussianMixture(BaseMixture):
         for name, options in {"covariance_type": tuple(_FAMILIES), "init_params": _INIT_PARAMS}.items():
             if getattr(self, name) not in options:
                 raise ValueError(f"{name} must be one of {options}, not {getattr(self, name)!r}.")
-        if not (self.reg_covar is None or (isinstance(self.reg_covar, numbers.Real) and 0 <= self.reg_covar < np.inf)):
+        if not (
+            self.reg_covar is None or (isinstance(self.reg_covar, numbers.Real) and 0 <= self.reg_covar < np.inf)
+        ):
             raise ValueError(f"reg_covar must be None or a finite number of at least 0, not {self.reg_covar!r}.")
 
     def _start(self, columns: int) -> dict[str, np.ndarray] | None:
@@ -109,8 +111,7 @@ class GaussianMixture(BaseMixture):
             if self.reg_covar == 0 or self.prior is None or len(X) == 1:
                 raise
             cause = str(error)
-        dtypes = set(map(str, X.dtypes)) if hasattr(X, "dtypes") else {str(X.dtype)}
-        share = _SINGULAR_RIDGE[np.dtype(np.float32 if {name.lower() for name in dtypes} == {"float32"} else float)]
+        share = _SINGULAR_RIDGE[float_type(X)]
         result = search(self.reg_covar, share)
         remedy = f"The fit adds {share:g} of each column's variance to it, and the log-densities depend on that."
         warnings.warn(f"{cause} {remedy}", FitWarning, stacklevel=3)

@@ -10,7 +10,7 @@ from sklearn.utils.validation import column_or_1d
 from infogeo.families.normal import Normal
 from infogeo.fitting.cells import as_frame
 from infogeo.models.regression import Regression
-from infogeo.sklearn.base import Estimator, as_weights, fitted, is_table
+from infogeo.sklearn.base import Estimator, as_weights, fitted, float_type, is_table
 
 _INTERCEPT = "(intercept)"
 
@@ -54,7 +54,7 @@ class GLM(RegressorMixin, Estimator):
             return X
         if not is_table(X):
             return np.column_stack([np.ones(len(X), X.dtype), X])
-        frame = _with_column(X, _INTERCEPT, np.ones(len(X), np.float32))
+        frame = _with_column(X, _INTERCEPT, np.ones(len(X), float_type(X)))
         return frame[:, [X.shape[1], *range(X.shape[1])]].to_native()
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, offset: Any = None) -> Self:
@@ -62,7 +62,10 @@ class GLM(RegressorMixin, Estimator):
         if y is None:
             raise ValueError("GLM requires y to be passed, but the target y is None.")
         with self._all_or_nothing():
-            X, family = self._read(X, reset=True, ensure_min_samples=2), Normal() if self.family is None else self.family
+            X, family = (
+                self._read(X, reset=True, ensure_min_samples=2),
+                Normal() if self.family is None else self.family,
+            )
             model, self._has_intercept = Regression(family), bool(self.fit_intercept)
             y = np.asarray(y) if as_frame(y) is None else y
             if isinstance(y, np.ndarray) and y.shape[1:] == (1,):

@@ -74,8 +74,15 @@ def test_polars_gives_the_same_fit_and_a_polars_table(fit):
 
 def test_draws_come_in_the_frames_order_of_columns(fit):
     draws = fit.sample(jax.random.key(0), 2000)
-    assert_allclose(draws.mean(0), [3, 4, 0.45, 1, 175], rtol=0.1)
+    assert_allclose(draws.mean(0), np.nanmean(FRAME.assign(colour=1).astype(float), 0), rtol=0.1)
     assert np.isfinite(fit.log_prob(draws)).all()
+
+
+def test_chunks_of_frames_are_matched_to_the_first(fit):
+    chunks = [FRAME[::2], FRAME[1::2].iloc[:, ::-1].reindex([*FRAME.index[1::2], -1])]
+    streamed = ig.fit(ig.Mixture(ig.Columns(), 2), lambda: iter(chunks))
+    assert streamed.schema == fit.schema and streamed.rows == len(FRAME)
+    assert_allclose(streamed.log_prob(FRAME), fit.log_prob(FRAME), rtol=1e-6)
 
 
 def test_an_unseen_category_and_a_missing_column_are_named(fit):
@@ -123,6 +130,11 @@ def test_a_doubtful_column_is_named(column, message):
         read(pd.DataFrame({"odd": column}))
 
 
+def test_a_line_above_the_header_is_noticed():
+    with pytest.raises(ValueError, match="above a file's header.*'sep='"):
+        read(pd.read_csv(io.StringIO("sep=,\nn,c,d\n1,a,u\n1,b,v\n")))
+
+
 def test_declared_categories_keep_their_case_and_order():
     genotypes = pd.Categorical(["aa", "AA", "Aa"], ["aa", "Aa", "AA", "unused"])
     assert read(pd.DataFrame({"g": genotypes}))[3].categories == {"g": ("aa", "Aa", "AA")}
@@ -135,9 +147,11 @@ def test_families_can_be_given_by_column():
     model, x, _, schema = read(FRAME, given)
     assert [column.name for column in schema.modelled] == ["visits", "member", "colour", "height", "size"]
     assert model.family.families[-1] == F.MultivariateNormal(2)
-    rows = ~np.isnan(x).any(1)
-    assert_array_equal(schema.decode(x[rows])[:, [0, 1, 4]], FRAME[["size", "visits", "height"]][rows].astype(float))
-    for wrong, message in [({"colour": F.Normal()}, "'colour'.*number"), ({"color": F.Normal()}, "no column 'color'")]:
+    assert_array_equal(schema.decode(x)[:, [0, 1, 4]], FRAME[["size", "visits", "height"]].astype(float))
+    for wrong, message in [
+        ({"colour": F.Normal()}, "'colour'.*number"),
+        ({"color": F.Normal()}, "no column 'color'"),
+    ]:
         with pytest.raises(ValueError, match=message):
             read(FRAME, wrong)
 
@@ -152,7 +166,9 @@ def test_weights_in_another_order_are_refused():
 
 
 def test_labels_may_be_names():
-    _, _, extras, schema = read(FRAME[:3], ig.Mixture(ig.Columns(rest=F.Categorical), 2), labels=pd.Series(["well", None, "ill"]))
+    _, _, extras, schema = read(
+        FRAME[:3], ig.Mixture(ig.Columns(rest=F.Categorical), 2), labels=pd.Series(["well", None, "ill"])
+    )
     assert_array_equal(extras["labels"], [1, np.nan, 0])
     assert schema.labels.categories == ("ill", "well")
 
@@ -161,7 +177,9 @@ def test_categorical_covariates_become_indicators():
     complete = FRAME.dropna()
     means = complete.groupby("colour")["visits"].mean().to_numpy(float)
     fit = ig.fit(Regression(F.Poisson()), complete["visits"], covariates=complete[["colour"]])
-    assert fit.table()["parameter"].tolist() == [f"coefficients[colour[{name}]]" for name in ("blue", "green", "red")]
+    assert fit.table()["parameter"].tolist() == [
+        f"coefficients[colour[{name}]]" for name in ("blue", "green", "red")
+    ]
     assert_allclose(np.exp(fit.params["coefficients"]), means, rtol=1e-7)
 
     padded = complete.reindex([*complete.index[::-1], 999])

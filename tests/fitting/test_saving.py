@@ -34,7 +34,9 @@ def test_every_built_in_family_is_rebuilt_without_code():
         encoder = Encoder()
         description = json.loads(json.dumps(encoder.encode(entry.family)))
         arrays = {f"{index}.npy": array for index, array in enumerate(encoder.arrays)}
-        assert eqx.tree_equal(Decoder(arrays, encoder.supplies).decode(description), entry.family), name
+        rebuilt = Decoder(arrays, encoder.supplies).decode(description)
+        assert repr(rebuilt) == repr(entry.family), name
+        assert eqx.tree_equal(jax.tree.leaves(rebuilt), jax.tree.leaves(entry.family)), name
         assert not any(encoder.supplies) or type(entry.family).__name__ not in ig.families.__all__, name
 
 
@@ -48,7 +50,9 @@ def test_a_new_process_without_x64_gets_the_same_scores_and_categories(tmp_path)
         f"print(load({str(FOLDER / 'columns.npz')!r}).schema.categories)"
     )
     environment = os.environ | {"JAX_ENABLE_X64": "0", "PYTHONPATH": str(FOLDER.parents[2])}
-    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
     assert done.stdout.strip() == "{'code': ('010', '10')}", done.stderr
     assert_array_equal(np.load(tmp_path / "scores.npy"), fit.log_prob(BLOBS + 1e9))
 
@@ -112,7 +116,9 @@ def test_a_users_model_is_passed_back_and_checked(tmp_path):
     assert_array_equal(load(tmp_path / "own.npz", [UnitNormal(), Centre]).log_prob([1, 2]), fit.log_prob([1, 2]))
     with pytest.raises(ValueError, match="your own Centre"):
         load(tmp_path / "own.npz", UnitNormal())
-    edited = type("UnitNormal", (UnitNormal,), {"log_prob": lambda _, params, block: -abs(block.x[0] - params.mean)})
+    edited = type(
+        "UnitNormal", (UnitNormal,), {"log_prob": lambda _, params, block: -abs(block.x[0] - params.mean)}
+    )
     with pytest.raises(ValueError, match="not the one that was saved"):
         load(tmp_path / "own.npz", [edited(), Centre])
 
@@ -134,7 +140,10 @@ def test_a_cut_or_altered_file_is_an_error_or_unchanged(tmp_path):
 
 @pytest.mark.parametrize(
     "old, new, message",
-    [('"version": 1', '"version": 99', "version 99.*Upgrade"), ('"Gamma"', '"Lognormal"', "Lognormal.*does not know")],
+    [
+        ('"version": 1', '"version": 99', "version 99.*Upgrade"),
+        ('"Gamma"', '"Lognormal"', "Lognormal.*does not know"),
+    ],
 )
 def test_a_file_from_a_newer_release_is_refused(tmp_path, old, new, message):
     with zipfile.ZipFile(FOLDER / "family.npz") as source, zipfile.ZipFile(tmp_path / "new.npz", "w") as copy:

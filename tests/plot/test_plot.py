@@ -106,5 +106,7 @@ def test_a_two_dimensional_prior_stays_in_the_domain(ax):
 def test_sources_are_stacked(ax):
     fit, x = saved("separation")
     plot.sources(fit, pd.DataFrame(x), ax=ax)
-    assert_allclose(np.transpose([one.get_ydata() for one in ax.lines]) - ax.get_yticks(), fit.posterior(x), atol=1e-12)
+    assert_allclose(
+        np.transpose([one.get_ydata() for one in ax.lines]) - ax.get_yticks(), fit.posterior(x), atol=1e-12
+    )
     assert ax.lines[0].get_ydata().min() > ax.lines[1].get_ydata().max()

@@ -17,8 +17,8 @@ from sklearn.preprocessing import StandardScaler
 
 import infogeo as ig
 from infogeo.sklearn import GaussianMixture
+from tests.samples import BLOBS as B
 
-B = np.random.default_rng(0).standard_normal((400, 2)) + np.repeat([[0, 0], [0, 12]], 200, axis=0)
 HALVES = np.repeat([0, 1], 200)
 OVERLAPPING = (B - HALVES[:, None] * [1, 10]) @ [[1, 0.4], [0, 2]] + 5
 PRECISIONS = {
@@ -27,7 +27,16 @@ PRECISIONS = {
     "diag": np.array([[1, 0.5], [2, 0.3]]),
     "spherical": np.array([0.5, 0.3]),
 }
-ATTRIBUTES = "weights_ means_ covariances_ precisions_ precisions_cholesky_ lower_bound_ lower_bounds_ n_iter_".split()
+ATTRIBUTES = [
+    "weights_",
+    "means_",
+    "covariances_",
+    "precisions_",
+    "precisions_cholesky_",
+    "lower_bound_",
+    "lower_bounds_",
+    "n_iter_",
+]
 
 
 def same_split(labels):
@@ -39,14 +48,20 @@ def same_split(labels):
 def test_plain_em_reproduces_scikit_learn(kind, ridge):
     for steps in (1, 2, 7, 60):
         settings = {"covariance_type": kind, "reg_covar": ridge, "tol": 0, "max_iter": steps}
-        settings |= {"weights_init": [0.3, 0.7], "means_init": [[6, 9], [4, 5]], "precisions_init": PRECISIONS[kind]}
+        settings |= {
+            "weights_init": [0.3, 0.7],
+            "means_init": [[6, 9], [4, 5]],
+            "precisions_init": PRECISIONS[kind],
+        }
         theirs = mixture.GaussianMixture(2, **settings).fit(OVERLAPPING)
         ours = GaussianMixture(2, **settings, prior=None, accelerate=False).fit(OVERLAPPING)
         for name in ATTRIBUTES:
             assert np.shape(getattr(ours, name)) == np.shape(getattr(theirs, name)), name
             assert_allclose(getattr(ours, name), getattr(theirs, name), rtol=1e-10, atol=1e-12, err_msg=name)
     for name in ("score_samples", "predict_proba", "predict", "score", "bic", "aic"):
-        assert_allclose(getattr(ours, name)(OVERLAPPING), getattr(theirs, name)(OVERLAPPING), rtol=1e-10, atol=1e-12)
+        assert_allclose(
+            getattr(ours, name)(OVERLAPPING), getattr(theirs, name)(OVERLAPPING), rtol=1e-10, atol=1e-12
+        )
 
 
 def test_it_takes_every_argument_of_scikit_learns():
@@ -79,7 +94,9 @@ def test_weights_count_rows_and_empty_rows_do_not():
 
 
 @pytest.mark.parametrize("scale", [1, 1e6])
-@pytest.mark.parametrize("third, cause", [(np.full(400, 7), "column 2 is constant"), (B.sum(1), "linearly dependent")])
+@pytest.mark.parametrize(
+    "third, cause", [(np.full(400, 7), "column 2 is constant"), (B.sum(1), "linearly dependent")]
+)
 def test_singular_columns_are_named_and_still_fitted(third, cause, scale):
     x = np.column_stack([B, third]) * scale
     with pytest.warns(ig.FitWarning) as caught:
@@ -117,7 +134,7 @@ def test_partial_fit_approaches_the_fit_of_all_rows():
     model, shuffled = GaussianMixture(2), np.random.default_rng(2).permutation(B)
     for chunk in np.split(shuffled, 4):
         model = pickle.loads(pickle.dumps(model.partial_fit(chunk)))
-    assert -3.54 < model.score(B) and GaussianMixture(2).fit(shuffled[:100]).score(B) < model.score(B)
+    assert model.score(B) > -3.54 and GaussianMixture(2).fit(shuffled[:100]).score(B) < model.score(B)
 
 
 def test_fitted_attributes_cannot_drift_from_the_predictions():
@@ -135,7 +152,9 @@ def test_too_few_steps_raise_scikit_learns_warning():
 
 def test_new_settings_and_row_counts_do_not_compile():
     def fit(seed):
-        prior = ig.Prior(ig.families.MultivariateNormal(2), {"mean": [0, 6], "covariance": np.eye(2)}, 1 + seed / 50)
+        prior = ig.Prior(
+            ig.families.MultivariateNormal(2), {"mean": [0, 6], "covariance": np.eye(2)}, 1 + seed / 50
+        )
         return GaussianMixture(2, random_state=seed, tol=1e-6 * (1 + seed), prior=prior).fit(B + seed / 100)
 
     def listen(event, *_, **__):

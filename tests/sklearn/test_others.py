@@ -24,7 +24,9 @@ def test_a_weighted_glm_with_an_offset_matches_statsmodels_on_repeated_rows():
     offset = np.linspace(0, 1, 400)
     y = np.random.default_rng(2).poisson(np.exp(BLOBS @ [0.5, 0.1] + offset))
     rows = np.repeat(np.arange(400), COUNTS)
-    theirs = sm.GLM(y[rows], sm.add_constant(BLOBS)[rows], sm.families.Poisson(), offset=offset[rows]).fit(tol=1e-12)
+    theirs = sm.GLM(y[rows], sm.add_constant(BLOBS)[rows], sm.families.Poisson(), offset=offset[rows]).fit(
+        tol=1e-12
+    )
     ours = GLM(F.Poisson()).fit(BLOBS, y, COUNTS, offset)
     assert_allclose([ours.intercept_, *ours.coef_], theirs.params, atol=1e-7)
     assert_allclose(ours.predict(BLOBS[rows], offset[rows]), theirs.fittedvalues, rtol=1e-6)
