@@ -144,12 +144,13 @@ class Cells(NamedTuple):
         if not is_code and 2 * numeric[present.astype(int)].sum() > len(present):
             example = next((value for value in seen if _number(value) is None), seen[0])
             raise ValueError(
-                f"Column {self.name!r} holds numbers as text, among them {example!r}. Convert it to numbers. {remedy}"
+                f"Column {self.name!r} holds numbers as text, among them {example!r}. "
+                f"Convert it to numbers. {remedy}"
             )
         if len(seen) > max(_FEW_CATEGORIES, len(present) / 2):
             raise ValueError(
-                f"Column {self.name!r} has {len(seen)} different texts in {len(present)} rows, such as {seen[0]!r}, "
-                f"so it looks like an identifier or a date. Drop it. {remedy}"
+                f"Column {self.name!r} has {len(seen)} different texts in {len(present)} rows, "
+                f"such as {seen[0]!r}, so it looks like an identifier or a date. Drop it. {remedy}"
             )
         return seen
 

@@ -35,10 +35,11 @@ def _is_own(kind: type) -> bool:
 
 def _defaults(kind: Any) -> dict[str, Any]:
     """Each field's default, or MISSING."""
+    name = kind.__name__
     if not dataclasses.is_dataclass(kind):
-        return {name: kind._field_defaults.get(name, dataclasses.MISSING) for name in kind._fields}
+        return {field: kind._field_defaults.get(field, dataclasses.MISSING) for field in kind._fields}
     return {
-        field.name: None if (kind.__name__, field.name) in _ONLY_FOR_FITTING else field.default
+        field.name: None if (name, field.name) in _ONLY_FOR_FITTING else field.default
         for field in dataclasses.fields(kind)
     }
 
@@ -87,7 +88,7 @@ class Encoder:
             return value
         if kind is Status:
             return {"status": value.name}
-        if eqx.is_array(value) and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if eqx.is_array(value) and not jax.numpy.issubdtype(value.dtype, jax.dtypes.prng_key):
             self.arrays.append(np.asarray(value))
             return {"array" if value.ndim or kind is np.ndarray else "number": f"{len(self.arrays) - 1}.npy"}
         if kind in (tuple, list):

@@ -24,7 +24,7 @@ _AGREEMENT = 1e-6  # loose enough for another processor or JAX release
 _DAMAGE = (zipfile.BadZipFile, zlib.error, KeyError, EOFError, ValueError, TypeError, RuntimeError, OSError)
 
 
-def _probe_rows(layout: Layout) -> Block:
+def _probe_rows(layout: Layout) -> tuple[np.ndarray, Any]:
     """Rows of every usual kind of support, so that some are in any family's. None is a user's own."""
     columns, scales = int(np.prod(layout.shape)), 10.0 ** np.arange(-6, 10)
     wobble = 1.3 + np.cos(np.arange(columns)[:, None] + np.arange(len(scales)))
@@ -33,7 +33,7 @@ def _probe_rows(layout: Layout) -> Block:
     x = np.hstack([wobble * scales, -wobble * scales, np.round(wobble * scales), counts, *normalised])
     rows = x.shape[1]
     covariates = None if layout.covariates is None else 1 + np.sin(np.arange(layout.covariates * rows)) / 2
-    return Block(x, np.ones(rows), None if covariates is None else covariates.reshape(-1, rows))
+    return x, None if covariates is None else covariates.reshape(-1, rows)
 
 
 def _probe(model: Model, state: PyTree, block: Block) -> Array:
@@ -43,11 +43,11 @@ def _probe(model: Model, state: PyTree, block: Block) -> Array:
     return jnp.concatenate([model.log_prob(state, block), model.log_base(block), *named])
 
 
-def _fingerprint(fit: Any, block: Block) -> np.ndarray:
+def _fingerprint(fit: Any, x: Any, covariates: Any) -> np.ndarray:
     """What the fitted distribution is at these rows, in float64."""
     state = jax.tree.map(lambda leaf: np.asarray(leaf, np.float64), fit.state)
     model = fit.model.adapted(fit.layout._replace(gaps=0, offset=False, labels=False))
-    return evaluate(_probe, model, state, block)
+    return evaluate(_probe, model, state, Block(x, np.ones(x.shape[1]), covariates))  # type: ignore
 
 
 def _write(path: Any, description: dict[str, Any], arrays: list[np.ndarray]) -> None:
@@ -67,8 +67,8 @@ def save(fit: Any, path: Any) -> None:
     fit, encoder = dataclasses.replace(fit, source=None, traced_rows=None), Encoder()
     description = {"version": FORMAT_VERSION, "fit": encoder.encode(fit)}
     if encoder.supplies.types or encoder.supplies.objects:
-        block = _probe_rows(fit.layout)
-        description["check"] = encoder.encode([block.x, block.covariates, _fingerprint(fit, block)])
+        rows = _probe_rows(fit.layout)
+        description["check"] = encoder.encode([*rows, _fingerprint(fit, *rows)])
     _write(path, description, encoder.arrays)
 
 
@@ -89,7 +89,7 @@ def _read(path: Any) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
 
 def _require_same(fit: Any, x: np.ndarray, covariates: Any, saved: np.ndarray) -> None:
     try:
-        found = _fingerprint(fit, Block(x, np.ones(x.shape[1]), covariates))
+        found = _fingerprint(fit, x, covariates)
     except (TypeError, ValueError, IndexError) as error:
         raise ValueError(f"{MISMATCH}: it fails on the saved parameters ({error}).") from error
     if found.shape != saved.shape or not np.allclose(found, saved, _AGREEMENT, _AGREEMENT, equal_nan=True):

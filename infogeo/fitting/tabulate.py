@@ -10,7 +10,7 @@ from infogeo.families.discrete import Bernoulli, Categorical
 from infogeo.families.exponential import NamedFamily
 from infogeo.families.products import Independent, Product
 from infogeo.fitting.column_families import family_of
-from infogeo.fitting.frames import Column, Schema
+from infogeo.fitting.schema import Column, Schema
 from infogeo.models.components import Copies
 from infogeo.models.family import FamilyModel
 from infogeo.models.mixture import Mixture
@@ -33,7 +33,7 @@ def _entries(name: str, values: np.ndarray, labels: list[Any]) -> Iterator[tuple
         yield index, f"{name}[{', '.join(map(str, named))}]" if index else name, values[(slice(None), *index)]
 
 
-def _family_lines(family: Any, params: dict[str, np.ndarray], columns: list[Column]) -> Iterator[_Line]:
+def _family_lines(family: Any, params: dict[str, Any], columns: list[Column]) -> Iterator[_Line]:
     if isinstance(family, Independent):
         width = family.family.columns
         for copy in range(family.copies):

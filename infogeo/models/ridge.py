@@ -1,6 +1,6 @@
 """Normal components whose variances get a constant added in every m-step."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -19,7 +19,9 @@ class Ridged(FamilyModel):
     relative: Any = eqx.field(kw_only=True)
     """As a share of each column's variance, to the nearest power of 4 below."""
 
-    ascends: ClassVar[bool] = False
+    @property
+    def ascends(self) -> bool:
+        return False
 
     def _rewrapped(self, plain: Any) -> Model:
         return Ridged(plain.family, plain.gaps, plain.constraint, absolute=self.absolute, relative=self.relative)

@@ -12,8 +12,8 @@ from matplotlib.ticker import MaxNLocator
 from infogeo.families.normal import Gaussian
 from infogeo.fitting.cells import listed
 from infogeo.fitting.column_families import family_of
-from infogeo.fitting.frames import Column
 from infogeo.fitting.result import Fit
+from infogeo.fitting.schema import Column
 from infogeo.fitting.tabulate import component_names
 from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model

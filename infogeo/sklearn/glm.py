@@ -28,8 +28,8 @@ class GLM(RegressorMixin, Estimator):
     Args:
         family: Of the response. `Normal()` by default.
         fit_intercept: Whether to put a column of ones before the features.
-        prior: "auto" and None are maximum likelihood, "firth" stays finite under separation, and an `ig.Prior` is on
-            the intercept and then the coefficients.
+        prior: "auto" and None are maximum likelihood, "firth" stays finite under separation, and an `ig.Prior`
+            is on the intercept and then the coefficients.
         tol, max_iter: `ig.fit`'s `tol` and `max_steps`.
     """
 

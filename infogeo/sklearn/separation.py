@@ -62,7 +62,7 @@ class SourceSeparation(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     def inverse_transform(self, X: Any) -> np.ndarray:
         """What the sensors would read from these sources without noise."""
-        return check_array(X, dtype=[np.float64, np.float32]) @ self.mixing_.T + self.mean_
+        return check_array(X) @ self.mixing_.T + self.mean_
 
     def score_samples(self, X: Any) -> np.ndarray:
         """The log-density of each row."""

@@ -13,9 +13,6 @@ import pandas as pd
 from jax.scipy.special import gammaln
 
 import infogeo as ig
-from infogeo.geometry.submanifolds import Curved
-from infogeo.models.regression import Regression
-from infogeo.models.separation import SourceSeparation
 from infogeo.models.student import StudentT
 from tests.samples import BLOBS, quantiles
 
@@ -55,7 +52,7 @@ _frame = pd.DataFrame(
     }
 )
 _signals = np.stack([_rng.laplace(size=400), _rng.choice([-1.0, 1], 400)], 1) @ [[1, 0.5, 0.2], [-0.3, 1, 0.8]]
-_parabola = Curved(F.Normal(), lambda u: {"mean": u[0], "variance": u[0] ** 2}, [1.0])
+_parabola = ig.Curved(F.Normal(), lambda u: {"mean": u[0], "variance": u[0] ** 2}, [1.0])
 
 CASES = {
     "family": Case(F.Gamma(), _positive),
@@ -65,13 +62,13 @@ CASES = {
     "tied-mixture": Case(ig.Mixture(F.MultivariateNormal(2), 2, shared="covariance"), BLOBS),
     "unlike-mixture": Case(ig.Mixture([F.Normal(), F.Gamma()]), BLOBS[:, 1]),
     "columns": Case(ig.Mixture(ig.Columns(), 2), _frame),
-    "regression": Case(Regression(F.Poisson()), _frame["visits"], covariates=_design),
+    "regression": Case(ig.Regression(F.Poisson()), _frame["visits"], covariates=_design),
     "regression-mixture": Case(
-        ig.Mixture(Regression(F.Normal()), 2), _frame["size"], covariates=_design[["one", "x"]]
+        ig.Mixture(ig.Regression(F.Normal()), 2), _frame["size"], covariates=_design[["one", "x"]]
     ),
     "student": Case(StudentT(), np.sinh(quantiles(200))),
     "curved": Case(_parabola, 2 + 2 * quantiles(200), family=_parabola),
-    "separation": Case(SourceSeparation(2, 2), _signals + 0.2 * _rng.normal(size=(400, 3))),
+    "separation": Case(ig.SourceSeparation(2, 2), _signals + 0.2 * _rng.normal(size=(400, 3))),
 }
 
 

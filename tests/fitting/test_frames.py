@@ -10,7 +10,6 @@ from scipy import stats
 
 import infogeo as ig
 from infogeo.fitting.frames import read_frames
-from infogeo.models.regression import Regression
 from infogeo.sklearn import GLM, Mixture
 
 F = ig.families
@@ -107,7 +106,7 @@ CLEAN = "x,n,c\n0.5,1,a\n1.5,4,b\n2.25,0,a\n1200.5,2,b\n"
 def test_harmless_changes_to_a_csv_give_the_clean_numbers(text):
     (_, clean, _, schema), (_, x, extras, found) = (read(pd.read_csv(io.StringIO(one))) for one in (CLEAN, text))
     assert found == schema
-    assert_array_equal(x[extras.get("weights", np.ones(len(x))) > 0], clean)
+    assert_array_equal(x[slice(None) if extras["weights"] is None else extras["weights"] > 0], clean)
 
 
 @pytest.mark.parametrize(
@@ -176,7 +175,7 @@ def test_labels_may_be_names():
 def test_categorical_covariates_become_indicators():
     complete = FRAME.dropna()
     means = complete.groupby("colour")["visits"].mean().to_numpy(float)
-    fit = ig.fit(Regression(F.Poisson()), complete["visits"], covariates=complete[["colour"]])
+    fit = ig.fit(ig.Regression(F.Poisson()), complete["visits"], covariates=complete[["colour"]])
     assert fit.table()["parameter"].tolist() == [
         f"coefficients[colour[{name}]]" for name in ("blue", "green", "red")
     ]

@@ -14,7 +14,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import infogeo as ig
 from infogeo.fitting.encoding import Decoder, Encoder
-from infogeo.fitting.saving import load
 from tests.families.catalogue import CASES as CATALOGUE
 from tests.fitting.saved_fits import CASES, FOLDER, own_gamma, summary
 from tests.samples import BLOBS
@@ -23,7 +22,7 @@ from tests.samples import BLOBS
 @pytest.mark.parametrize("name", CASES)
 def test_files_of_earlier_releases_still_load(name):
     case, expected = CASES[name], json.loads((FOLDER / f"{name}.json").read_text())
-    found = summary(case, load(FOLDER / f"{name}.npz", case.family))
+    found = summary(case, ig.load(FOLDER / f"{name}.npz", case.family))
     assert found.keys() == expected.keys()
     for key, value in expected.items():
         assert_allclose(found[key], value, rtol=1e-10, err_msg=key)
@@ -45,9 +44,9 @@ def test_a_new_process_without_x64_gets_the_same_scores_and_categories(tmp_path)
     fit.save(tmp_path / "far.npz")
     np.save(tmp_path / "rows.npy", BLOBS + 1e9)
     script = (
-        "import numpy as np; from infogeo.fitting.saving import load;"
-        "np.save('scores.npy', load('far.npz').log_prob(np.load('rows.npy')));"
-        f"print(load({str(FOLDER / 'columns.npz')!r}).schema.categories)"
+        "import numpy as np; import infogeo as ig;"
+        "np.save('scores.npy', ig.load('far.npz').log_prob(np.load('rows.npy')));"
+        f"print(ig.load({str(FOLDER / 'columns.npz')!r}).schema.categories)"
     )
     environment = os.environ | {"JAX_ENABLE_X64": "0", "PYTHONPATH": str(FOLDER.parents[2])}
     done = subprocess.run(
@@ -60,7 +59,7 @@ def test_a_new_process_without_x64_gets_the_same_scores_and_categories(tmp_path)
 def test_a_loaded_fit_goes_on_as_the_original_does(tmp_path):
     fit = CASES["mixture"].fit()
     fit.save(tmp_path / "fit.npz")
-    loaded = load(tmp_path / "fit.npz")
+    loaded = ig.load(tmp_path / "fit.npz")
     assert loaded.status is ig.Status.CONVERGED and loaded.converged is True and loaded.source is None
     assert_array_equal(loaded.sample(jax.random.key(0), 3), fit.sample(jax.random.key(0), 3))
     updated = [ig.Online(one.model, init=one).update(BLOBS[::2] + 1e9).params for one in (fit, loaded)]
@@ -81,12 +80,12 @@ def test_a_loaded_fit_goes_on_as_the_original_does(tmp_path):
 )
 def test_another_family_is_refused(wrong):
     with pytest.raises(ValueError, match="not the one that was saved"):
-        load(FOLDER / "own-family.npz", wrong())
+        ig.load(FOLDER / "own-family.npz", wrong())
 
 
 def test_a_missing_family_is_asked_for():
     with pytest.raises(ValueError, match=r"family=…"):
-        load(FOLDER / "own-family.npz")
+        ig.load(FOLDER / "own-family.npz")
 
 
 class Centre(NamedTuple):
@@ -113,14 +112,14 @@ class UnitNormal(ig.Model):
 def test_a_users_model_is_passed_back_and_checked(tmp_path):
     fit = ig.fit(UnitNormal(), BLOBS[:, 0])
     fit.save(tmp_path / "own.npz")
-    assert_array_equal(load(tmp_path / "own.npz", [UnitNormal(), Centre]).log_prob([1, 2]), fit.log_prob([1, 2]))
+    assert_array_equal(ig.load(tmp_path / "own.npz", [UnitNormal(), Centre]).log_prob([1, 2]), fit.log_prob([1, 2]))
     with pytest.raises(ValueError, match="your own Centre"):
-        load(tmp_path / "own.npz", UnitNormal())
+        ig.load(tmp_path / "own.npz", UnitNormal())
     edited = type(
         "UnitNormal", (UnitNormal,), {"log_prob": lambda _, params, block: -abs(block.x[0] - params.mean)}
     )
     with pytest.raises(ValueError, match="not the one that was saved"):
-        load(tmp_path / "own.npz", [edited(), Centre])
+        ig.load(tmp_path / "own.npz", [edited(), Centre])
 
 
 def test_a_cut_or_altered_file_is_an_error_or_unchanged(tmp_path):
@@ -128,12 +127,12 @@ def test_a_cut_or_altered_file_is_an_error_or_unchanged(tmp_path):
     for length in (0, 10, len(whole) // 2, len(whole) - 1):
         path.write_bytes(whole[:length])
         with pytest.raises(ValueError, match="truncated or damaged"):
-            load(path)
-    original = load(FOLDER / "family.npz")
+            ig.load(path)
+    original = ig.load(FOLDER / "family.npz")
     for place in range(0, len(whole), 7):
         path.write_bytes(whole[:place] + bytes([whole[place] ^ 1]) + whole[place + 1 :])
         try:
-            assert eqx.tree_equal(load(path), original)
+            assert eqx.tree_equal(ig.load(path), original)
         except ValueError as error:
             assert "damaged" in str(error)
 
@@ -150,14 +149,14 @@ def test_a_file_from_a_newer_release_is_refused(tmp_path, old, new, message):
         for name in source.namelist():
             copy.writestr(name, source.read(name).replace(old.encode(), new.encode()))
     with pytest.raises(ValueError, match=message):
-        load(tmp_path / "new.npz")
+        ig.load(tmp_path / "new.npz")
 
 
 def test_a_failed_save_keeps_the_old_file(tmp_path, monkeypatch):
     def disk_full(*_, **__):
         raise OSError("No space left on device")
 
-    path, fit = tmp_path / "fit.npz", load(FOLDER / "family.npz")
+    path, fit = tmp_path / "fit.npz", ig.load(FOLDER / "family.npz")
     fit.save(path)
     before = path.read_bytes()
     monkeypatch.setattr(np.lib.format, "write_array", disk_full)

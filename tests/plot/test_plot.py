@@ -7,7 +7,6 @@ from scipy import stats
 
 import infogeo as ig
 from infogeo import plot
-from infogeo.fitting.saving import load
 from infogeo.fitting.selection import Selection
 from tests.fitting.saved_fits import CASES, FOLDER
 from tests.samples import NOTICE_DAYS, NOTICES
@@ -21,7 +20,7 @@ def ax():
 
 
 def saved(name):
-    return load(FOLDER / f"{name}.npz"), CASES[name].data
+    return ig.load(FOLDER / f"{name}.npz"), CASES[name].data
 
 
 def line(ax, label):
