@@ -17,8 +17,9 @@ from jax import Array
 
 from infogeo.geometry.elements import DEGREE, VELOCITY_MODES, Mesh, Rule, element, remesh, solve_chain
 from infogeo.geometry.pointwise import poison
-from infogeo.geometry.trust_region import Descent, Proposal, choose, damped_newton, metric_change
+from infogeo.geometry.trust_region import Descent, Proposal, damped_newton, metric_change
 from infogeo.numerics.detached import detached, differentiated_as
+from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import regular_inverse
 
 MAX_DIM = 512
@@ -130,11 +131,11 @@ class _Search(NamedTuple):
 def _turned(old: _Search, new: _Search, settled: Array, wanted: Array) -> _Search:
     """Move the twist on from a solved mesh. After a failure, go back to the last one and move less far."""
     retreat = ~settled & (old.twist != old.refuge[1])
-    mesh, twist = choose(settled, (new.mesh, old.twist), old.refuge)
+    mesh, twist = select(settled, (new.mesh, old.twist), old.refuge)
     stride = jnp.where(retreat, jnp.abs(old.twist - twist) / 3, jnp.minimum(1.5 * old.stride, _TWIST_PER_ROUND))
     onward = jnp.where(jnp.abs(wanted - twist) <= stride, wanted, twist + jnp.sign(wanted - twist) * stride)
     turned = new._replace(mesh=mesh, twist=onward, stride=stride, refuge=(mesh, twist))
-    return choose(settled | retreat, turned._replace(rounds=jnp.where(retreat, old.rounds + 1, new.rounds)), new)
+    return select(settled | retreat, turned._replace(rounds=jnp.where(retreat, old.rounds + 1, new.rounds)), new)
 
 
 def _search(problem: _Problem, ends: Array, tolerance: float) -> _Search:

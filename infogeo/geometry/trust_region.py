@@ -12,17 +12,13 @@ from jax import Array
 
 from infogeo.geometry.pointwise import poison
 from infogeo.numerics.detached import detached
+from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import regular_inverse, solve
 
 _TRUSTED_CHANGE = 1.4  # a logarithmic barrier lies at a change of 2
 _MAX_TRIALS = 300
 
 Objective = Callable[[Array], Array]
-
-
-def choose(condition: Array, first: Any, second: Any) -> Any:
-    """`where` over two trees."""
-    return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(b.dtype), first, second)
 
 
 def metric_change(manifold: Any, p: Array, step: Array) -> tuple[Array, Array]:
@@ -77,7 +73,7 @@ def damped_newton(
         )
         onward = Descent(
             point,
-            choose(solved, new, nothing._replace(value=new.value)),
+            select(solved, new, nothing._replace(value=new.value)),
             jnp.where(solved, jnp.minimum(1, _TRUSTED_CHANGE / new.change), 0),
             jnp.where(solved, jnp.where(old.damping > 0.004, old.damping / 3, 0), 5 * old.damping + 0.01),
             old.trials + 1,
@@ -85,7 +81,7 @@ def damped_newton(
         )
         # With no step left to shorten, the start itself is outside the domain.
         back = old._replace(share=old.share / 3, trials=jnp.where(old.share > 0, old.trials + 1, trials))
-        return choose(accepted, onward, back)
+        return select(accepted, onward, back)
 
     begun = Descent(start, nothing, zero, zero, jnp.int32(0), jnp.asarray(False))
     end = jax.lax.while_loop(lambda state: ~state.converged & (state.trials < trials), trial, begun)
