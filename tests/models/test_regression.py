@@ -295,6 +295,8 @@ def test_transforms():
 def test_data_frames():
     x, y = binary()
     frame = pd.DataFrame(x, columns=["one", "a", "b"])
+    with pytest.raises(ValueError, match="linearly dependent.*twice"):
+        fit(LOGISTIC, y, frame.assign(twice=2 * frame.a))
     result = fit(LOGISTIC, pd.Series(y), frame)
     assert_allclose(result.predict(frame[["b", "one", "a"]]), sm.Logit(y, x).fit(disp=False).predict(), atol=1e-6)
 
