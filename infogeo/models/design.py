@@ -64,17 +64,18 @@ class Design(NamedTuple):
         return cls(centre, whitening, whitening @ centre, inverse, spread, radius, blur, deficient, offset)
 
     def _centred(self, block: Block) -> Array:
+        """Shape (rows, covariates), as a large design lies in memory, so that a pass does not transpose it."""
         if len(block.covariates) != len(self.centre):
             raise ValueError(f"The fit has {len(self.centre)} covariates, but {len(block.covariates)} are given.")
-        return block.covariates - self.centre[:, None]
+        return block.covariates.T - self.centre
 
     def basis(self, block: Block) -> Array:
         """z, shape (covariates, rows)."""
-        return self.whitening @ self._centred(block) + self.whitened_centre[:, None]
+        return self.whitening @ self._centred(block).T + self.whitened_centre[:, None]
 
     def predictor(self, coefficients: Array, block: Block) -> Array:
         """coefficientsᵀ·z plus the offset, shape (dim, rows), without forming z."""
-        linear = (coefficients.T @ self.whitening) @ self._centred(block)
+        linear = (self._centred(block) @ (self.whitening.T @ coefficients)).T
         linear += (self.whitened_centre @ coefficients)[:, None]
         if block.offset is None:
             if self.mean_offset is not None:
@@ -85,18 +86,18 @@ class Design(NamedTuple):
 
     def project(self, values: Array, block: Block) -> Array:
         """Σ z·valuesᵀ over the rows, shape (covariates, dim), without forming z."""
-        return self.whitening @ (self._centred(block) @ values.T) + self.whitened_centre[:, None] * values.sum(1)
+        return self.whitening @ (values @ self._centred(block)).T + self.whitened_centre[:, None] * values.sum(1)
 
     def rough_gram(self, weights: Array, block: Block) -> Array:
         """Σ weight·z·zᵀ from one quick product in float32. Its error grows with the square of `sizes`."""
         top = jnp.maximum(weights.max(), jnp.finfo(weights.dtype).tiny)
         units = jnp.where(self.spread > 0, self.spread, 1)
         centred, whitening = self._centred(block), self.whitening * units
-        scaled = (centred * (1 / units)[:, None] * jnp.sqrt(weights / top)).astype(jnp.float32)
+        scaled = (centred * (1 / units) * jnp.sqrt(weights / top)[:, None]).astype(jnp.float32)
         cross = jnp.outer(
-            self.whitening @ (centred @ weights) + weights.sum() / 2 * self.whitened_centre, self.whitened_centre
+            self.whitening @ (weights @ centred) + weights.sum() / 2 * self.whitened_centre, self.whitened_centre
         )
-        return top * whitening @ (scaled @ scaled.T).astype(top.dtype) @ whitening.T + cross + cross.T
+        return top * whitening @ (scaled.T @ scaled).astype(top.dtype) @ whitening.T + cross + cross.T
 
     @property
     def sizes(self) -> Array:
