@@ -56,7 +56,9 @@ class Cells(NamedTuple):
         try:
             cleaned = {cell: _category(cell) for cell in dict.fromkeys(cells)}
         except TypeError:
-            raise TypeError(f"Column {name!r} must hold numbers or categories, but holds lists or such.") from None
+            raise TypeError(
+                f"Column {name!r} holds lists or such. Each cell of the argument must be a string or a number."
+            ) from None
         found = set(cleaned.values()) - {None}
         if levels is None and not any(isinstance(value, str) for value in found):
             return cls(name, np.array([cleaned[cell] for cell in cells], np.float64))

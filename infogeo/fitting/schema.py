@@ -220,4 +220,5 @@ def without_empty_rows(weights: Any, sources: list[Cells]) -> tuple[Any, np.ndar
     if is_traced(weights) or np.shape(weights) not in ((len(filled),), (len(filled), 1)):
         return weights, np.ones_like(filled)
     weights = weights if filled.all() else np.where(filled, np.ravel(weights), 0)
-    return weights, np.ravel(weights) != 0
+    counted = np.ravel(weights) != 0
+    return weights, counted if counted.any() else ~counted  # the fit names weights that are all zero

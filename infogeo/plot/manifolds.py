@@ -147,7 +147,8 @@ def prior(
     if family.dim > 2:
         raise ValueError(f"A prior is drawn on one or two dimensions, but this one has {family.dim}.")
     chart = _Chart(family, coordinates)
-    references = np.asarray(getattr(prior.reference, "points", prior.reference), np.float64).reshape(-1, family.dim)
+    has_points = prior._points is not None
+    references = np.asarray(prior._points if has_points else family.example, np.float64).reshape(-1, family.dim)
     centres, spreads = _placed(chart, references)
     limits = _default_limits(chart, prior, centres, spreads) if limits is None else limits
     limits = np.reshape(limits, (family.dim, 2)).astype(np.float64)
@@ -165,7 +166,7 @@ def prior(
         levels = np.append(levels_holding(density, (0.1, 0.3, 0.5, 0.7, 0.9)), np.nanmax(density) * 1.001)
         shades = [(0.12, 0.47, 0.71, alpha) for alpha in np.linspace(0.15, 0.9, len(levels) - 1)]
         ax.contourf(places[..., 0], places[..., 1], density, levels, colors=shades)
-        if float(prior.strength) > 0:
+        if has_points and float(prior.strength) > 0:
             ax.plot(*centres.T, "+", color="black", markersize=10, label=label)
         ax.set(xlabel=chart.names[0], ylabel=chart.names[1], xlim=limits[0], ylim=limits[1])
     if label:

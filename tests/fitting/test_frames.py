@@ -121,7 +121,7 @@ def test_harmless_changes_to_a_csv_give_the_clean_numbers(text):
         (["a", "a", None], "constant"),
         ([None, None], "no values"),
         (pd.date_range("2020", periods=3), "dates"),
-        ([[1], [2]], "numbers or categories"),
+        ([[1], [2]], "holds lists"),
     ],
 )
 def test_a_doubtful_column_is_named(column, message):
@@ -157,6 +157,11 @@ def test_families_can_be_given_by_column():
 
 def test_rows_of_no_weight_add_no_category():
     assert read(pd.DataFrame({"c": list("abz")}), weights=pd.Series([1, 2, 0]))[3].categories == {"c": ("a", "b")}
+
+
+def test_weights_that_are_all_zero_are_blamed():
+    with pytest.raises(ValueError, match="weights are all zero"):
+        ig.fit(ig.Mixture(ig.Columns(), 2), FRAME, weights=np.zeros(len(FRAME)))
 
 
 def test_weights_in_another_order_are_refused():
