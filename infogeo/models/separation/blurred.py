@@ -1,4 +1,4 @@
-"""One source seen through Gaussian noise: how much a row says of its density, and how far it is from Gaussian."""
+"""One standard source seen through Gaussian noise, as a table for quadrature."""
 
 import math
 from typing import NamedTuple
@@ -9,36 +9,64 @@ from jax import Array
 
 from infogeo.models.separation.point import Densities
 
-_NODES = 29  # per component, over six standard deviations either side
+_NODES = 25  # per component, over five standard deviations either side
+
+
+def hermite(u: Array, orders: int) -> Array:
+    """Heₚ(u) for p below `orders`, along a new first axis."""
+    polynomials = [jnp.ones_like(u), u]
+    for order in range(1, orders - 1):
+        polynomials.append(u * polynomials[-1] - order * polynomials[-2])
+    return jnp.stack(polynomials)
 
 
 class Blurred(NamedTuple):
-    """For each source."""
+    """The density of source plus noise at the nodes of a trapezoidal rule."""
 
-    information: Array
-    """The Fisher metric of its log-weights, means and log-variances, in that order."""
-    location: Array
-    """The Fisher information of a shift."""
-    negentropy: Array
-    """The KL divergence from the Gaussian of the same variance."""
+    nodes: Array
+    widths: Array
+    blur: Array
+    """The variance of the noise."""
+    log_density: Array
+    shares: Array
+    """Each component's, shape (components, nodes)."""
+    residuals: Array
+    """The nodes in each component's standard units."""
+    spreads: Array
+    """Each component's variance, with the noise."""
+
+    @classmethod
+    def of(cls, density: Densities, blur: Array) -> "Blurred":
+        """On the union of the components' own grids, which resolves a narrow one within a wide one."""
+        grid = jnp.linspace(-5, 5, _NODES, dtype=blur.dtype)
+        nodes = jnp.sort((density.means[:, None] + jnp.sqrt(density.variances + blur)[:, None] * grid).ravel())
+        widths = (jnp.diff(nodes, prepend=nodes[0]) + jnp.diff(nodes, append=nodes[-1])) / 2
+        return cls.on(nodes, widths, blur, density)
+
+    @classmethod
+    def on(cls, nodes: Array, widths: Array, blur: Array, density: Densities) -> "Blurred":
+        spreads = density.variances + blur
+        residuals = (nodes - density.means[:, None]) / jnp.sqrt(spreads)[:, None]
+        joint = (density.log_weights - jnp.log(2 * math.pi * spreads) / 2)[:, None] - residuals**2 / 2
+        masses = jnp.exp(joint - joint.max(0))
+        return cls(
+            nodes, widths, blur, joint.max(0) + jnp.log(masses.sum(0)), masses / masses.sum(0), residuals, spreads
+        )
+
+    @property
+    def masses(self) -> Array:
+        masses = self.widths * jnp.exp(self.log_density)
+        return masses / masses.sum()
+
+    def location_information(self) -> Array:
+        return self.masses @ (self.spreads**-0.5 @ (self.shares * self.residuals)) ** 2
+
+    def negentropy(self) -> Array:
+        """The KL divergence from the Gaussian of the same variance."""
+        log_gaussian = -(self.nodes**2 / (1 + self.blur) + jnp.log(2 * math.pi * (1 + self.blur))) / 2
+        # Each term is at least 0, so the rule's error is relative.
+        excess = jnp.exp(self.log_density) * (self.log_density - log_gaussian - 1) + jnp.exp(log_gaussian)
+        return self.widths @ excess
 
 
-@jax.vmap
-def blurred(density: Densities, blur: Array) -> Blurred:
-    """Integrals over standard sources plus noise of variance `blur`, on the union of the components' grids."""
-    spreads = density.variances + blur
-    grid = jnp.linspace(-6, 6, _NODES, dtype=blur.dtype)
-    x = jnp.sort((density.means[:, None] + jnp.sqrt(spreads)[:, None] * grid).ravel())
-    gaps = x - density.means[:, None]
-    pulls = gaps / spreads[:, None]
-    joint = (density.log_weights - jnp.log(2 * math.pi * spreads) / 2)[:, None] - pulls * gaps / 2
-    log_density, shares = jax.nn.logsumexp(joint, 0), jax.nn.softmax(joint, 0)
-    widths = jnp.diff(x, prepend=x[0]) / 2 + jnp.diff(x, append=x[-1]) / 2
-    masses = widths * jnp.exp(log_density)
-
-    stretches = density.variances[:, None] * (pulls**2 - 1 / spreads[:, None]) / 2
-    scores = jnp.concatenate([shares - density.weights[:, None], shares * pulls, shares * stretches])
-    log_gaussian = -(x**2 / (1 + blur) + jnp.log(2 * math.pi * (1 + blur))) / 2
-    # Each term is at least 0, so the rule's error is relative.
-    excess = masses * (log_density - log_gaussian - 1) + widths * jnp.exp(log_gaussian)
-    return Blurred((scores * masses) @ scores.T, masses @ jnp.sum(shares * pulls, 0) ** 2, excess.sum())
+blurred = jax.vmap(Blurred.of)

@@ -1,7 +1,8 @@
 """The two e-steps. Each is a few tables, made once per pass, that score rows in the coordinates of a `Subspace`."""
 
+import functools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -41,6 +42,16 @@ def _log_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     masses = jnp.exp(primals[0] - top)
     total = masses.sum(0)
     return top + jnp.log(total), jnp.sum(masses * tangents[0], 0) / total
+
+
+class Sums(NamedTuple):
+    """Of a block's weighted log-densities."""
+
+    value: Array
+    tables: Any
+    """The gradient in the tables."""
+    y: Array
+    """The gradient in each row."""
 
 
 def joint_labels(components: tuple[int, ...]) -> int:
@@ -86,6 +97,10 @@ class Exact(NamedTuple):
     def log_density(self, y: Array) -> Array:
         return _log_sum(self._joint(y))
 
+    def sums(self, y: Array, weights: Array) -> Sums:
+        value, slopes = jax.value_and_grad(lambda tables, y: tables.log_density(y) @ weights, (0, 1))(self, y)
+        return Sums(value, *slopes)
+
     def belief(self, y: Array, structure: Structure) -> Belief:
         shares, variances = jax.nn.softmax(self._joint(y), 0), self.chosen.variances[..., None]
         pulls = self.gains @ y - self.gains @ self.centres[..., None]
@@ -102,53 +117,84 @@ class Exact(NamedTuple):
         return jnp.maximum(1 / (jnp.exp(self.chosen.log_weights.sum(1)) @ (1 / (tightest + blurs))) - tightest, 0)
 
 
-class Factorised(NamedTuple):
-    """Each source is seen through its best linear estimate z, in which the other sources count as Gaussian noise.
+class _Tilt(NamedTuple):
+    """A Gaussian posterior N(m, variance) of a standard normal source, when its own density replaces that prior.
 
-    The density is the Gaussian one, times p(z)/N(z; 0, 1) for each source. That is exact without noise, with
-    orthogonal columns, and with one non-Gaussian source. Unlike a mean-field bound it keeps the correlations
-    of the posterior, so it does not pull the columns towards right angles.
+    Each component then has the log-mass constant + linear · m + square · m², whose sum is the ratio of evidences.
     """
 
-    directions: Array
-    """z = directions · y = share · s + noise, with variance 1."""
-    share: Array
-    leak: Array
-    """The variance of that noise."""
+    constant: Array
+    linear: Array
+    square: Array
+
+    @classmethod
+    def of(cls, own: Densities, variance: Array) -> "_Tilt":
+        spread = variance + (1 - variance) * own.variances
+        constant = own.log_weights - (jnp.log(spread) + (1 - variance) * own.means**2 / spread) / 2
+        return cls(constant, own.means / spread, (own.variances - 1) / (2 * spread))
+
+    def joint(self, mean: Array) -> Array:
+        return self.constant + mean * (self.linear + mean * self.square)
+
+
+def _tilted(own: Densities, mean: Array, variance: Array) -> Belief:
+    shares = jax.nn.softmax(_Tilt.of(own, variance).joint(mean), 0)
+    spread = variance + (1 - variance) * own.variances
+    means = (own.variances * mean + variance * own.means) / spread
+    return Belief(*_moments(shares, means, own.variances * variance / spread), jnp.moveaxis(shares, 0, -2))
+
+
+class Factorised(NamedTuple):
+    """Each source is seen through its best linear estimate, in which the other sources count as Gaussian noise.
+
+    The density is the Gaussian one times a ratio of evidences for each source. Each ratio is divided by its
+    Gaussian mean given the estimates of the sources before, which makes the product integrate to 1, so that no two
+    sources can take credit for the same signal. It is exact without noise and with orthogonal columns. Unlike a
+    mean-field bound it keeps the posterior's correlations, so it does not pull the columns towards right angles.
+    """
+
+    estimates: Array
+    """From y to each source's linear estimate, and then to the part of it that those before it predict."""
+    tilts: _Tilt
+    """For both halves."""
+    errors: Array
+    """The variance of each linear estimate's error."""
     own: Densities
-    """Of the sources. This and the rest have shape (most components, sources, 1)."""
-    centres: Array
-    precisions: Array
-    constants: Array
+    """Shape (most components, sources, 1)."""
 
     @classmethod
     def of(cls, subspace: Subspace, densities: Densities, structure: Structure) -> "Factorised":
-        share = jnp.linalg.norm(subspace.mixing, axis=0)[:, None]
-        directions = subspace.mixing.T / share
-        # Equal to 1 − share², which cancels when the noise is low.
-        others = directions @ subspace.mixing * (1 - jnp.eye(structure.sources, dtype=share.dtype))
-        leak = jnp.sum(jnp.concatenate([others, directions @ subspace.sphering], 1) ** 2, 1, keepdims=True)
+        mixing, errors = subspace.mixing, subspace.errors[:, None]
+        axes, triangle = jnp.linalg.qr(mixing)
+        estimates = jnp.concatenate([mixing, axes @ jnp.triu(triangle, 1)], 1).T
         own = Densities(*(table.T[..., None] for table in densities))
-        variances = share**2 * own.variances + leak
-        constants = own.log_weights - jnp.log(variances) / 2
-        return cls(directions, share, leak, own, share * own.means, 1 / variances, constants)
-
-    def _joint(self, z: Array) -> Array:
-        return self.constants - self.precisions / 2 * (z - self.centres) ** 2
+        twice = Densities(*(jnp.concatenate([table, table], 1) for table in own))
+        tilts = _Tilt.of(twice, jnp.concatenate([errors, errors + jnp.diagonal(triangle)[:, None] ** 2]))
+        return cls(estimates, tilts, errors, own)
 
     def log_density(self, y: Array) -> Array:
-        z = self.directions @ y
-        return jnp.sum(_log_sum(self._joint(z)) + z**2 / 2, 0) - jnp.sum(y**2, 0) / 2
+        signs = np.repeat([1, -1], len(y)).astype(y.dtype)
+        return signs @ _log_sum(self.tilts.joint(self.estimates @ y)) - jnp.sum(y**2, 0) / 2
+
+    def sums(self, y: Array, weights: Array) -> Sums:
+        sources, means = len(y), self.estimates @ y
+        signs = np.repeat([1, -1], sources).astype(y.dtype)[:, None]
+        joint = list(self.tilts.joint(means))
+        top = functools.reduce(jnp.maximum, joint)
+        masses = jax.lax.optimization_barrier([jnp.exp(one - top) for one in joint])
+        total = sum(masses)
+        # A logarithm costs several exponentials, so one serves a group of sources.
+        ratios = total[:sources] / total[sources:]
+        groups = (functools.reduce(jnp.multiply, ratios[first : first + 16]) for first in range(0, sources, 16))
+        value = (jnp.sum(signs * top, 0) + sum(map(jnp.log, groups)) - jnp.sum(y**2, 0) / 2) @ weights
+        shares = jnp.stack(masses) * (signs * weights / total)
+        pulls = sum(shares * (self.tilts.linear + 2 * self.tilts.square * means))
+        moments = jnp.stack([shares, shares * means, shares * means**2]).sum(-1, keepdims=True)
+        slope = jax.tree.map(jnp.zeros_like, self)._replace(estimates=pulls @ y.T, tilts=_Tilt(*moments))
+        return Sums(value, slope, self.estimates.T @ pulls - y * weights)
 
     def belief(self, y: Array, structure: Structure) -> Belief:
-        z = self.directions @ y
-        shares, gains = jax.nn.softmax(self._joint(z), 0), self.own.variances * self.precisions
-        means = self.own.means + gains * self.share * (z - self.centres)
-        return Belief(*_moments(shares, means, gains * self.leak), shares.swapaxes(0, 1))
-
-    def blur(self, tightest: Array) -> Array:
-        """The variance of the noise through which each source is seen."""
-        return (self.leak / self.share**2)[:, 0]
+        return _tilted(self.own, self.estimates[: len(y)] @ y, self.errors)
 
 
 Tables = Exact | Factorised

@@ -15,10 +15,12 @@ from infogeo.models.model import Layout, Model, Size, Step, Summary
 from infogeo.models.rows import Block, Rows
 from infogeo.models.separation import start
 from infogeo.models.separation.blurred import Blurred, blurred
-from infogeo.models.separation.e_steps import METHODS, Belief, Tables, joint_labels
+from infogeo.models.separation.e_steps import METHODS, Belief, Exact, Tables, joint_labels
+from infogeo.models.separation.geometry import SeparationGeometry
 from infogeo.models.separation.noise import FORMS, apply
-from infogeo.models.separation.point import Densities, Point, Structure, conventional, padded
-from infogeo.models.separation.priors import Guard
+from infogeo.models.separation.point import Densities, Point, Structure, conventional, from_named, to_named
+from infogeo.models.separation.priors import Guard, Referenced
+from infogeo.models.separation.reshaping import Evidence, histogram
 from infogeo.models.separation.scoring import Stiffness, natural_step
 from infogeo.models.separation.spectrum import SecondMoments, Spectrum, explain_rank
 from infogeo.models.separation.subspace import Subspace
@@ -28,7 +30,6 @@ from infogeo.numerics.status import Status
 
 MOST_LABELS = 2**15
 _CHEAP_LABELS = 256
-_NEEDED_LABELS = 2500  # with more sources than sensors the exact step gains far more, so it is kept for longer
 
 
 class State(NamedTuple):
@@ -37,6 +38,17 @@ class State(NamedTuple):
     """The objective's gradient, per row, where the step to `point` began."""
     rows: Array
     """How many observations that step saw."""
+    order: Array
+    """In which the sources are shown, as floats. The factorised step depends a little on the order in `point`."""
+    caution: Array
+    """How many rows' worth of damping the densities' step gets."""
+
+
+class Tangent(NamedTuple):
+    move: Point
+    slope: Point
+    share: Array
+    """Of one whole step."""
 
 
 class SourceSeparation(Model):
@@ -75,18 +87,21 @@ class SourceSeparation(Model):
             raise ValueError(f"components lists {len(self.counts)} numbers, but there are {sources} sources.")
         if noise not in FORMS:
             raise ValueError(f'noise must be "isotropic", "diagonal" or "full", not {noise!r}.')
-        if method not in ("auto", *METHODS):
+        if method not in ("auto", "exact", "factorised"):
             raise ValueError(f'method must be "auto", "exact" or "factorised", not {method!r}.')
         self.sensors = None if sensors is None else positive_count(sensors, "sensors")
         labels = joint_labels(self.counts)
+        overcomplete = sources > (self.sensors or sources)
+        if overcomplete and method == "factorised":
+            raise ValueError('The factorised e-step needs at least as many sensors as sources. Use method="exact".')
+        if method == "auto" and self.sensors is not None:
+            method = "exact" if overcomplete or labels <= _CHEAP_LABELS else "factorised"
         if method == "exact" and labels > MOST_LABELS:
+            remedy = "More sources than sensors need it: use" if overcomplete else 'Use method="factorised", or'
             raise ValueError(
                 f"The exact e-step would sum over {labels} joint labels, and its limit is {MOST_LABELS}. "
-                'Use method="factorised", or fewer components.'
+                f"{remedy} fewer components or sources."
             )
-        if method == "auto" and self.sensors is not None:
-            most = _NEEDED_LABELS if sources > self.sensors else _CHEAP_LABELS
-            method = "exact" if labels <= most else "factorised"
         self.noise, self.method, self.spectrum = noise, method, None
 
     @property
@@ -98,6 +113,20 @@ class SourceSeparation(Model):
         if self.sensors is None:
             raise ValueError("This needs the number of sensors: give sensors=, or use the model of a fit.")
         return Structure(self.sensors, self.counts, self.noise)
+
+    @property
+    def geometry(self) -> SeparationGeometry:
+        """The manifold of the complete data, which a `Prior` on the separation is on."""
+        return SeparationGeometry(self.structure)
+
+    @property
+    def starts(self) -> int:  # pyright: ignore[reportIncompatibleVariableOverride]
+        """A noiseless unmixing is a good start, but there is none for more sources than sensors."""
+        return 10 if self._overcomplete else 1
+
+    @property
+    def _overcomplete(self) -> bool:
+        return self.sources > (self.sensors or self.sources)
 
     @property
     def _spectrum(self) -> Spectrum:
@@ -122,7 +151,9 @@ class SourceSeparation(Model):
     def width(self, layout: Layout) -> int:
         sensors, size = int(np.prod(layout.shape)), self.sources
         exact = self.adapted(layout).method == "exact"  # type: ignore
-        return 3 * sensors + 2 * (joint_labels(self.counts) + size**2 if exact else sum(self.counts) + size)
+        return 3 * sensors + 2 * (
+            (joint_labels(self.counts) if exact else sum(self.counts)) + size * (size if exact else 1)
+        )
 
     def sample_size(self, layout: Layout) -> int:
         return max(8192, 256 * self.sources, 8 * int(np.prod(layout.shape)))
@@ -145,12 +176,20 @@ class SourceSeparation(Model):
         """The statistics are the gradient of the log-likelihood: the posterior mean of the complete data's."""
         prepared, pull_back = jax.vjp(self._tables, params.point)
 
-        def on_block(block: Block) -> Summary:
-            value, slope = jax.value_and_grad(lambda own: self._log_density(*own, block) @ block.weights)(prepared)
-            return Summary(value, block.weights.sum(), slope)
+        (subspace, tables), densities = prepared, params.point.held(self.structure).densities
 
-        value, weight, slope = total(on_block)
-        return Summary(value - weight * self._log_unit, weight, pull_back(slope)[0])
+        def on_block(block: Block) -> Summary:
+            x, weights = self._spectrum.frame.measure(block.x), block.weights
+            (y, rest), back = jax.vjp(lambda subspace: subspace.reduce(x), subspace)
+            sums = tables.sums(y, weights)
+            slope = back((sums.y, weights))[0], sums.tables
+            bins = (
+                None if self._overcomplete else histogram(*jax.lax.stop_gradient((densities, subspace, y, weights)))
+            )
+            return Summary(sums.value + rest @ weights, weights.sum(), (slope, bins))
+
+        value, weight, (slope, bins) = total(on_block)
+        return Summary(value - weight * self._log_unit, weight, (pull_back(slope)[0], bins))
 
     @property
     def _log_unit(self) -> Array:
@@ -162,10 +201,12 @@ class SourceSeparation(Model):
     def statistics(self, params: State, block: Block) -> PyTree:
         return self._sweep(params, lambda on_block: on_block(block)).statistics
 
-    def _seen(self, point: Point) -> tuple[Subspace, Array, Blurred]:
+    def _seen(self, point: Point) -> tuple[Subspace, Blurred]:
         subspace, tables = self._tables(point)
-        blur = tables.blur(jnp.where(self.structure.present, point.densities.variances, jnp.inf).min(1))
-        return subspace, blur, blurred(point.densities, blur)
+        blur = subspace.errors / subspace.shares
+        if isinstance(tables, Exact) and self._overcomplete:
+            blur = tables.blur(jnp.where(self.structure.present, point.densities.variances, jnp.inf).min(1))
+        return subspace, blurred(point.densities, blur)
 
     def _require_identified(self) -> None:
         sensors, sources = self.structure.sensors, self.sources
@@ -180,29 +221,38 @@ class SourceSeparation(Model):
                 f'{sensors * (sensors - 1) // 2} sources, not {sources}. Use noise="isotropic", or give a Prior.'
             )
 
-    def update(self, params: State, summary: Summary, prior: Any) -> Step:
-        structure, point = self.structure, params.point
-        self._require_identified()
-        fixed = jax.lax.stop_gradient(point.held(structure))
-        slope, rows = summary.statistics, summary.weight
-        if prior is None:
-            stiffness = Stiffness(0 * rows, jax.tree.map(jnp.zeros_like, fixed.densities), 0 * rows)
-        else:
-            pull = jax.grad(lambda point: prior.penalty(point.held(structure), structure))(point)
-            slope, stiffness = jax.tree.map(jnp.subtract, slope, pull), prior.stiffness(fixed, structure)
-            rows = rows / prior.unit
-        slope, stiffness = jax.tree.map(lambda leaf: leaf / summary.weight, (slope, stiffness))
-        seen = self._seen(fixed)
-        step = natural_step(fixed, slope, jax.lax.stop_gradient(stiffness), structure, seen)
-        moved = jax.tree.map(jnp.add, point, step).held(structure).standard()
-
-        eps = jnp.finfo(rows.dtype).eps
-        collapsed = (jnp.min(fixed.densities.variances + seen[1][:, None]) < 100 * eps) | (
-            (structure.sensors > self.sources)
-            & (structure.noise.log_variances(fixed.noise).min() < jnp.log(self._spectrum.floor) - 3)
+    def _collapsed(self, point: Point, seen: Blurred) -> Array:
+        structure, floor = self.structure, self._spectrum.floor
+        silent = structure.noise.log_variances(point.noise).min() < jnp.log(floor / 20)
+        return (silent & (structure.sensors > self.sources)) | (
+            seen.spreads.min() < 100 * jnp.finfo(floor.dtype).eps
         )
-        status = jnp.where(collapsed & (prior is None), Status.COLLAPSED, Status.CONVERGED)
-        return Step(State(moved, slope, jnp.maximum(rows, self._spectrum.rows)), status)
+
+    def update(self, params: State, summary: Summary, prior: Any) -> Step:
+        if not isinstance(prior, Referenced):
+            self._require_identified()
+        structure, point, rows = self.structure, params.point, summary.weight
+        fixed = jax.lax.stop_gradient(point.held(structure))
+        own, bins = jax.tree.map(lambda total: total / summary.weight, summary.statistics)
+        slope, stiffness = own, Stiffness(0 * rows, jax.tree.map(jnp.zeros_like, fixed.densities), 0 * rows)
+        if prior is not None:
+            pull = jax.grad(lambda point: prior.penalty(point.held(structure), structure))(point)
+            pull, stiffness = jax.tree.map(
+                lambda total: total / summary.weight, (pull, prior.stiffness(fixed, structure))
+            )
+            slope, rows = jax.tree.map(jnp.subtract, own, pull), rows / prior.unit
+        rows, (subspace, seen) = jnp.maximum(rows, self._spectrum.rows), self._seen(fixed)
+        evidence = Evidence(own.densities, slope.densities, bins, params.caution / rows)
+        step = natural_step(fixed, slope, evidence, jax.lax.stop_gradient(stiffness), structure, subspace, seen)
+        if isinstance(prior, Referenced):
+            log_scale, location = prior.rescaling(point.held(structure), structure)
+            moved = jax.tree.map(jnp.add, point, step._replace(log_scale=log_scale, location=location)).held(
+                structure
+            )
+        else:
+            moved = jax.tree.map(jnp.add, point, step).held(structure).standard()
+        status = jnp.where((prior is None) & self._collapsed(fixed, seen), Status.COLLAPSED, Status.CONVERGED)
+        return Step(State(moved, slope, rows, params.order, jnp.maximum(0.7 * params.caution, 1)), status)
 
     # Starts
 
@@ -214,10 +264,11 @@ class SourceSeparation(Model):
         return eqx.tree_at(lambda model: model.spectrum, self, fits[0], is_leaf=lambda leaf: leaf is None)
 
     def _state(self, point: Point) -> State:
-        return State(point, jax.tree.map(jnp.zeros_like, point), self._spectrum.rows)
+        order, rows = jnp.arange(self.sources, dtype=point.mean.dtype), self._spectrum.rows
+        return State(point, jax.tree.map(jnp.zeros_like, point), rows, order, jnp.ones_like(rows))
 
     def initial(self, sample: Rows, key: Array, attempt: Array) -> State:
-        return self._state(start.unmixed_start(self._spectrum, self.structure, sample.flat(), key))
+        return self._state(start.unmixed_start(self._spectrum, self.structure, sample.flat(), key, attempt))
 
     def template(self, sample: Rows, key: Array) -> State:
         return self._state(start.plain_start(self._spectrum, self.structure))
@@ -225,7 +276,13 @@ class SourceSeparation(Model):
     # Priors
 
     def default_prior(self, sample: Rows, size: Size) -> Guard:
-        return Guard.around(self._spectrum, self.structure, size)
+        return Guard.around(self._spectrum, self.structure, size, self.method == "exact")
+
+    def bind(self, prior: Any, like: State) -> Referenced:
+        return Referenced.of(prior, self.structure, self._spectrum)
+
+    def aligned(self, params: State, prior: Any) -> State:
+        return params if self.is_symmetric(prior) else self._state(prior.aligned(params.point, self.structure))
 
     def penalty(self, params: State, summary: Summary, prior: Any) -> Array:
         return prior.penalty(params.point.held(self.structure), self.structure)
@@ -234,13 +291,21 @@ class SourceSeparation(Model):
     # with the gradient that the metric turns into it, so lowering it is reading that gradient.
 
     def difference(self, base: State, params: State) -> PyTree:
-        return jax.tree.map(jnp.subtract, params.point, base.point), params.slope, params.rows - base.rows
+        return Tangent(
+            jax.tree.map(jnp.subtract, params.point, base.point), params.slope, jnp.ones_like(base.caution)
+        )
 
     def displace(self, base: State, tangent: PyTree) -> State:
-        return State(jax.tree.map(jnp.add, base.point, tangent[0]), tangent[1], base.rows + tangent[2])
+        # A share of ½, ¼, … is a step that overshot, so the next ones are damped more.
+        share = jax.lax.stop_gradient(tangent.share)
+        halved = (jnp.frexp(share)[0] == 0.5) & (share < 1)
+        caution = jnp.minimum(base.caution / jnp.where(halved, share, 1), 1e4)
+        return base._replace(
+            point=jax.tree.map(jnp.add, base.point, tangent.move), slope=tangent.slope, caution=caution
+        )
 
     def lower(self, base: State, tangent: PyTree) -> PyTree:
-        return tangent[1], *jax.tree.map(jnp.zeros_like, tangent[1:])
+        return jax.tree.map(jnp.zeros_like, tangent)._replace(move=tangent.slope)
 
     def rounding(self, params: State) -> Array:
         point, structure = params.point, self.structure
@@ -254,46 +319,27 @@ class SourceSeparation(Model):
 
     # Results
 
-    def _unframed(self, point: Point) -> tuple[Array, Array, Array]:
-        """The mixing, the mean and the noise's covariance, in the units of the data."""
-        shift, scale = self._spectrum.frame
-        covariance = scale[:, None] * self.structure.noise.covariance(point.noise) * scale
-        return scale[:, None] * point.mixing, shift + scale * point.mean, covariance
-
     def named(self, params: State) -> dict[str, Array]:
-        structure = self.structure
-        point = params.point.held(structure).shown()
-        (mixing, mean, covariance), densities = self._unframed(point), padded(point.densities, structure.present)
-        return {
-            "mixing": mixing,
-            "mean": mean,
-            structure.noise.key: structure.noise.named(covariance),
-            "weights": densities.weights,
-            "source_means": densities.means,
-            "source_variances": densities.variances,
-        }
+        point = params.point.held(self.structure).shown().reordered(params.order.astype(int))
+        return to_named(point, self.structure, self._spectrum.frame)
 
     def placed(self, named: dict[str, Array], like: State) -> State:
-        structure, (shift, scale) = self.structure, self._spectrum.frame
-        covariance = structure.noise.from_named(named[structure.noise.key]) / scale[:, None] / scale
-        weights = jnp.where(named["weights"] > 0, named["weights"], jnp.nan)
-        densities = Densities(jnp.log(weights), named["source_means"], jnp.log(named["source_variances"]))
-        point = Point.of(
-            named["mixing"] / scale[:, None],
-            (named["mean"] - shift) / scale,
-            structure.noise.from_covariance(covariance),
-            padded(densities, structure.present),
-        )
-        return self._state(point.held(structure))
+        point = from_named(named, self.structure, self._spectrum.frame).held(self.structure)
+        return self._state(jax.tree.map(lambda leaf: jnp.where(jnp.isinf(leaf), jnp.nan, leaf), point))
 
     def tidy(self, params: State) -> State:
-        return params._replace(point=conventional(params.point, self.structure, self._spectrum.frame.scale))
+        point, order = conventional(params.point, self.structure, self._spectrum.frame.scale)
+        return params._replace(point=point, order=order.astype(params.order.dtype))
+
+    def is_symmetric(self, prior: Any) -> bool:
+        return not isinstance(prior, Referenced)
 
     def _gaussian(self, params: State) -> Array:
         """Which sources are no further from Gaussian than chance would fit in so many rows."""
         freedom = 3 * (np.array(self.counts) - 1) + self.sources
         chance = (freedom + 4 * np.sqrt(2 * freedom) + 4) / 2
-        return params.rows * self._seen(params.point.held(self.structure))[2].negentropy < chance
+        negentropy = jax.vmap(Blurred.negentropy)(self._seen(params.point.held(self.structure))[1])
+        return (params.rows * negentropy < chance)[params.order.astype(int)]
 
     def final_status(self, params: State, status: Array) -> Array:
         return jnp.where(~is_failure(status) & (self._gaussian(params).sum() > 1), Status.UNIDENTIFIED, status)
@@ -330,7 +376,8 @@ class SourceSeparation(Model):
             means, variances, probabilities = belief(block)
             labels = jnp.argmax(probabilities, 1).astype(means.dtype)
             denoised = shift[:, None] + scale[:, None] * (point.mixing @ means + point.mean[:, None])
-            return stretch * (means + location), stretch**2 * variances, labels, denoised
+            shown = stretch * (means + location), stretch**2 * variances, labels
+            return *(table[params.order.astype(int)] for table in shown), denoised
 
         scores = {
             "log_prob": lambda block: self._log_density(subspace, tables, block) - self._log_unit,

@@ -1,5 +1,6 @@
 """The forms that the sensors' noise can take, each with unconstrained parameters in one vector."""
 
+import math
 from typing import ClassVar
 
 import jax
@@ -59,6 +60,10 @@ class Diagonal:
         """The Fisher metric of the parameters, for Gaussian rows whose whitened form has this precision."""
         return precision**2 / 2
 
+    def log_volume(self, log_det: Array) -> Array:
+        """½ log det of the Fisher metric in the named parameter, given log det R."""
+        return -log_det - self.sensors * math.log(2) / 2
+
 
 class Isotropic(Diagonal):
     """One variance for all sensors."""
@@ -75,6 +80,9 @@ class Isotropic(Diagonal):
 
     def information(self, noise: Array, precision: Array) -> Array:
         return super().information(noise, precision).sum(keepdims=True)
+
+    def log_volume(self, log_det: Array) -> Array:
+        return math.log(self.sensors / 2) / 2 - log_det / self.sensors
 
 
 class Full(Diagonal):
@@ -120,6 +128,9 @@ class Full(Diagonal):
         half = jnp.einsum("ijp,jk->pik", jax.jacfwd(self.whitening)(noise), self.colouring(noise))
         changes = precision @ (half + half.mT)
         return jnp.einsum("pij,qji->pq", changes, changes) / 2
+
+    def log_volume(self, log_det: Array) -> Array:
+        return -((self.sensors + 1) * log_det + self.sensors * math.log(2)) / 2
 
 
 def _triangular_inverse(lower: Array) -> Array:

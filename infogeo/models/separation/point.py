@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from infogeo.families.frame import Frame
 from infogeo.models.separation.noise import FORMS, Noise
 
 ABSENT = -1e4  # the log-weight of a component that only pads a source: its weight is 0, and no slope is NaN
@@ -106,6 +107,10 @@ class Point(NamedTuple):
         """The point with its sources shown as they are held."""
         return Point.of(*self[:4])
 
+    def flipped(self, which: Array) -> "Point":
+        signs = jnp.where(which, -1, 1).astype(self.mixing.dtype)
+        return self.rescaled(signs, 0 * signs)
+
     def reordered(self, order: Array) -> "Point":
         densities = Densities(*(table[order] for table in self.densities))
         return Point.of(self.mixing[:, order], self.mean, self.noise, densities)
@@ -123,15 +128,42 @@ def padded(densities: Densities, present: np.ndarray) -> Densities:
     )
 
 
-def conventional(point: Point, structure: Structure, units: Array) -> Point:
-    """The point with its sources in order of falling power, the largest entry of each column of the mixing
-    positive, and components in order of their means. `units` are the sensors'."""
+def places_by(keys: Array, structure: Structure) -> Array:
+    """The order that sorts sources by their keys, among those with the same number of components."""
+    counts = np.array(structure.components)
+    return jnp.lexsort((keys, counts))[np.argsort(np.argsort(counts, kind="stable"))]
+
+
+def conventional(point: Point, structure: Structure, units: Array) -> tuple[Point, Array]:
+    """The point with the largest entry of each column of the mixing positive and components in order of their
+    means, and the order of the sources by falling power. `units` are the sensors'."""
     point = point.held(structure)
     mixing = units[:, None] / units.max() * point.mixing
-    largest = jnp.take_along_axis(mixing, jnp.argmax(jnp.abs(mixing), 0)[None], 0)[0]
-    point = point.rescaled(jnp.where(largest < 0, -1, 1).astype(mixing.dtype), jnp.zeros_like(largest))
-    # Only sources with the same number of components can change places.
-    counts = np.array(structure.components)
-    ranked = jnp.lexsort((-jnp.sum(mixing**2, 0), counts))
-    point = point.reordered(ranked[np.argsort(np.argsort(counts, kind="stable"))])
-    return point.with_components_in(jnp.argsort(jnp.where(structure.present, point.densities.means, jnp.inf)))
+    point = point.flipped(jnp.take_along_axis(mixing, jnp.argmax(jnp.abs(mixing), 0)[None], 0)[0] < 0)
+    point = point.with_components_in(jnp.argsort(jnp.where(structure.present, point.densities.means, jnp.inf)))
+    return point, places_by(-jnp.sum(mixing**2, 0), structure)
+
+
+def to_named(point: Point, structure: Structure, frame: Frame) -> dict[str, Array]:
+    """The parameters of a point within `frame`, in the units of the data."""
+    (shift, scale), densities = frame, padded(point.densities, structure.present)
+    covariance = scale[:, None] * structure.noise.covariance(point.noise) * scale
+    return {
+        "mixing": scale[:, None] * point.mixing,
+        "mean": shift + scale * point.mean,
+        structure.noise.key: structure.noise.named(covariance),
+        "weights": densities.weights,
+        "source_means": densities.means,
+        "source_variances": densities.variances,
+    }
+
+
+def from_named(named: dict[str, Array], structure: Structure, frame: Frame) -> Point:
+    """The inverse of `to_named`. It is not finite if a weight or a variance is out of range."""
+    (shift, scale), present = frame, structure.present
+    noise = structure.noise.from_covariance(
+        structure.noise.from_named(named[structure.noise.key]) / scale[:, None] / scale
+    )
+    weights, variances = (jnp.log(jnp.where(present, named[name], 1)) for name in ("weights", "source_variances"))
+    densities = padded(Densities(weights, named["source_means"], variances), present)
+    return Point.of(named["mixing"] / scale[:, None], (named["mean"] - shift) / scale, noise, densities)

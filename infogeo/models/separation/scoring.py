@@ -14,11 +14,11 @@ from jax import Array
 from infogeo.models.separation.blurred import Blurred
 from infogeo.models.separation.noise import apply
 from infogeo.models.separation.point import Densities, Point, Structure
+from infogeo.models.separation.reshaping import Evidence, density_step
 from infogeo.models.separation.subspace import Subspace
 from infogeo.numerics.linalg import invert, solve
 
 _FLAT = 3e-3  # the least information credited to a change of the mixing, against an ordinary one
-_DAMPING = 1.0
 
 
 class Stiffness(NamedTuple):
@@ -56,32 +56,43 @@ def _mixing_step(mixing: Array, slope: Array, precision: Array, cross: Array, po
     return step - mixing * solve(stretching, jnp.sum(mixing * slope, 0))
 
 
-@jax.vmap
-def _density_step(
-    density: Densities, slope: Densities, information: Array, stiffness: Densities, blur: Array, taken: Array
-) -> Densities:
-    """`taken` is the inverse information of a shift, as far as the step of the sensors' mean makes it already."""
-    weights, limits = density.weights, jnp.finfo(blur.dtype)
-    unit = jnp.concatenate([jnp.ones_like(weights), 1 / (density.variances + blur), jnp.ones_like(weights) / 2])
-    labelled = unit * (jnp.tile(weights, 3) + limits.tiny**0.25)
-    gradient = jnp.concatenate(slope)
-    # Overlapping components leave nearly flat directions. Damping that fades with the gradient bounds the step.
-    damping = _DAMPING * jnp.sqrt(gradient @ (gradient / labelled)) + limits.eps**0.6
-    metric = information + jnp.diag(jnp.concatenate(stiffness) + damping * labelled)
-    shift = jnp.concatenate([0 * weights, jnp.ones_like(weights), 0 * weights])
-    step = solve(metric, gradient) - shift * (shift @ gradient) * jnp.minimum(taken, 1 / (shift @ metric @ shift))
-    return Densities(*(_capped(step * jnp.sqrt(unit), 1.5) / jnp.sqrt(unit)).reshape(3, -1))
+def _traded(point: Point, slope: Point, stiffness: Stiffness, subspace: Subspace, precision: Array) -> Point:
+    """A step that trades isotropic noise against the sources' widths. With more sources than sensors the two are
+    nearly or wholly interchangeable, so the separate blocks would crawl along this ridge."""
+    mixing, noise = subspace.mixing, subspace.noise
+    seen = precision @ mixing
+    overlaps = (mixing.T @ seen) ** 2
+    ridge = jnp.finfo(noise.dtype).eps ** 0.5 * jnp.diag(jnp.diagonal(overlaps))
+    widths = solve(overlaps + ridge, jnp.sum(seen * (noise @ seen), 0))
+    rest, rates = precision @ (noise - mixing * widths @ mixing.T), -widths[:, None] / point.densities.variances
+    held = jnp.sum(2 * stiffness.densities.log_variances * rates**2) + jnp.sum(stiffness.noise)
+    size = (slope.noise[0] + jnp.sum(rates * slope.densities.log_variances)) / (
+        jnp.sum(rest * rest.T) / 2 + held + 1e-9
+    )
+    size /= jnp.maximum(1, 2 * jnp.abs(size) * jnp.maximum(1, jnp.abs(rates).max()))
+    still = jax.tree.map(jnp.zeros_like, point)
+    return still._replace(
+        noise=jnp.log1p(size)[None], densities=still.densities._replace(log_variances=jnp.log1p(size * rates))
+    )
 
 
 def natural_step(
-    point: Point, slope: Point, stiffness: Stiffness, structure: Structure, seen: tuple[Subspace, Array, Blurred]
+    point: Point,
+    slope: Point,
+    evidence: Evidence,
+    stiffness: Stiffness,
+    structure: Structure,
+    subspace: Subspace,
+    seen: Blurred,
 ) -> Point:
-    """The step from a point with standard sources, given the objective's gradient and the prior's curvature,
-    both per row, and the noise through which the e-step sees each source."""
-    subspace, blur, sources = seen
+    """The step from a point with standard sources, given the prior's curvature per row, and the sources as the
+    e-step sees them."""
+    blur = seen.blur
     mixing, root, noise = subspace.mixing, subspace.unsphering, structure.noise
     # The Gaussian sources that a shift of x would be as easy to see with.
-    variances = jnp.clip(1 / sources.location - blur, jnp.finfo(blur.dtype).eps ** 0.5, 1)
+    variances = jnp.clip(
+        1 / jax.vmap(Blurred.location_information)(seen) - blur, jnp.finfo(blur.dtype).eps ** 0.5, 1
+    )
     precision = invert(mixing * variances @ mixing.T + subspace.noise).matrix
     cross = precision @ mixing * variances
     power = jnp.diag(1 - variances) + (mixing * variances).T @ cross
@@ -99,12 +110,13 @@ def natural_step(
 
     taken = 1 / jnp.sum(mixing * (stiffened @ mixing), 0)
     taken = jnp.where(stiffness.mixing > 0, taken, jnp.inf)
-    densities = _density_step(
-        point.densities, slope.densities, sources.information, stiffness.densities, blur, taken
-    )
+    densities = density_step(point.densities, seen, evidence, stiffness.densities, taken)
 
     inside, outside = subspace.split(jnp.eye(structure.sensors, dtype=blur.dtype))
     whitened = subspace.join(subspace.sphering.T @ precision @ subspace.sphering @ inside, outside)
     damping = jnp.diag(jnp.abs(slope.noise) / 2 + jnp.finfo(blur.dtype).eps ** 0.9)
     noise_step = solve(noise.information(point.noise, whitened) + stiffness.noise + damping, slope.noise)
-    return Point.of(moves[:, :-1], moves[:, -1], _capped(noise_step, 2), densities)
+    step = Point.of(moves[:, :-1], moves[:, -1], _capped(noise_step, 2), densities)
+    if structure.sensors < structure.sources and noise.size == 1:
+        return jax.tree.map(jnp.add, step, _traded(point, slope, stiffness, subspace, precision))
+    return step

@@ -7,7 +7,7 @@ from jax import Array
 from jax.scipy.special import ndtri
 
 from infogeo.models.rows import Block, sorted_draws
-from infogeo.models.separation.point import ABSENT, Densities, Point, Structure, padded
+from infogeo.models.separation.point import ABSENT, Densities, Point, Structure, conventional, padded
 from infogeo.models.separation.spectrum import Spectrum
 
 _ROTATION_STEPS = 60
@@ -44,8 +44,11 @@ def _rotation(z: Array, shares: Array, key: Array) -> Array:
     return jax.lax.while_loop(lambda carry: (carry[1] > 1e-5) & (carry[2] < _ROTATION_STEPS), improve, first)[0].T
 
 
-def _lines(z: Array, shares: Array, count: int, key: Array) -> Array:
-    """More columns than dimensions: the lines through 0 that the largest rows lie along, as sparse sources do."""
+def _lines(z: Array, shares: Array, count: int, key: Array, choosy: Array) -> Array:
+    """More columns than dimensions: the lines through 0 that the largest rows lie along, as sparse sources do.
+
+    With `choosy` they are the best of several tries. Later starts take any, so that they differ.
+    """
     lengths = jnp.linalg.norm(z, axis=0)
     rays, emphasis = z / jnp.maximum(lengths, 1e-6), shares * jnp.minimum(lengths, 3 * len(z) ** 0.5) ** 3
 
@@ -65,7 +68,7 @@ def _lines(z: Array, shares: Array, count: int, key: Array) -> Array:
         return lines, jnp.max((lines @ rays) ** 8, 0) @ emphasis
 
     found, scores = jax.lax.map(attempt, jax.random.split(key, _LINE_TRIES))
-    lines = found[jnp.argmax(scores)].T
+    lines = found[jnp.where(choosy, jnp.argmax(scores), 0)].T
     # Lengths at which the sources together have the covariance I, as nearly as they can.
     overlaps = (lines.T @ lines) ** 2 + 0.01 * jnp.eye(count, dtype=z.dtype)
     return lines * jnp.sqrt(jnp.maximum(jnp.linalg.solve(overlaps, jnp.ones(count, z.dtype)), 0.1 * len(z) / count))
@@ -123,14 +126,16 @@ def plain_start(spectrum: Spectrum, structure: Structure) -> Point:
     return _assemble(jnp.asarray(columns, dtype), densities, spectrum, structure)
 
 
-def unmixed_start(spectrum: Spectrum, structure: Structure, sample: Block, key: Array) -> Point:
+def unmixed_start(spectrum: Spectrum, structure: Structure, sample: Block, key: Array, attempt: Array) -> Point:
     shares, counts = sample.weights / sample.weights.sum(), np.array(structure.components)
     x = jnp.where(shares > 0, spectrum.frame.measure(sample.x), 0)
     z = (spectrum.axes / jnp.sqrt(spectrum.powers)).T @ (x / jnp.sqrt(spectrum.noise)[:, None])
     # The signs of the axes are arbitrary, and must not steer the start.
     signs = jnp.where(z**3 @ shares < 0, -1, 1).astype(z.dtype)[:, None]
     square = len(z) == structure.sources
-    columns = signs * (_rotation(signs * z, shares, key) if square else _lines(signs * z, shares, len(counts), key))
+    columns = signs * (
+        _rotation(signs * z, shares, key) if square else _lines(signs * z, shares, len(counts), key, attempt == 0)
+    )
     lengths = jnp.linalg.norm(columns, axis=0)
     y = (columns / lengths).T @ z
     blurs = jnp.minimum((1 / spectrum.powers) @ (columns / lengths) ** 2 + jnp.maximum(1 - lengths**2, 0), 0.9)
@@ -146,4 +151,6 @@ def unmixed_start(spectrum: Spectrum, structure: Structure, sample: Block, key: 
         gains = densities(y, np.full_like(counts, counts.max()), blurs)[1]
         order = jnp.argsort(gains)[np.argsort(np.argsort(counts, kind="stable"))]
         columns, y, blurs = columns[:, order], y[order], blurs[order]
-    return _assemble(columns, densities(y, counts, blurs)[0], spectrum, structure)
+    point = _assemble(columns, densities(y, counts, blurs)[0], spectrum, structure)
+    # The factorised step takes the sources in turn. In the order of the result, a refit from it changes nothing.
+    return point.reordered(conventional(point, structure, spectrum.frame.scale)[1])

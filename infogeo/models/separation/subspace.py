@@ -47,6 +47,17 @@ class Subspace(NamedTuple):
         """The covariance of the noise in y."""
         return self.sphering @ self.sphering.T
 
+    @property
+    def shares(self) -> Array:
+        """The share of each source's variance that its best linear estimate, mixingᵀ · y, explains."""
+        return jnp.sum(self.mixing**2, 0)
+
+    @property
+    def errors(self) -> Array:
+        """1 − shares, without the cancellation when the noise is low."""
+        others = self.mixing.T @ self.mixing * (1 - jnp.eye(len(self.shares), dtype=self.mixing.dtype))
+        return jnp.sum(jnp.concatenate([others, self.mixing.T @ self.sphering], 1) ** 2, 1) / self.shares
+
     def split(self, whitened: Array) -> tuple[Array, Array]:
         """Coordinates of columns in the basis, and what is left of them."""
         if self.basis is None:
