@@ -54,18 +54,17 @@ truth = {
 }
 points = truth["mean"][rng.integers(10, size=100)] + rng.normal(size=(100, 2))
 
-normal = ig.families.MultivariateNormal(2)
-mixture, start = ig.Mixture(normal, 10), truth | {"mean": points[:10]}
+mixture, start = ig.Mixture(ig.families.MultivariateNormal(2), 10), truth | {"mean": points[:10]}
 try:
     unguarded = ig.fit(mixture, points, prior=None, init=start)
 except ig.CollapseError as collapse:
     unguarded = collapse.fit
-prior = ig.Prior(normal, {"mean": [0, 0], "covariance": 13.5 * np.eye(2)}, strength=0.1)
+prior = ig.Prior(mixture, truth | {"mean": np.zeros((10, 2)), "covariance": 13.5 * truth["covariance"]})
 guarded = ig.fit(mixture, points, prior=prior, init=start)
 
 grid = np.stack(np.meshgrid(*[np.linspace(-8.5, 8.5, 300)] * 2), axis=-1)
 panels = {"Truth": truth, "Maximum likelihood": unguarded.params, "0-prior": guarded.params}
-figure, axes = plt.subplots(1, 3, figsize=(12, 4.4), layout="constrained", sharey=True)
+figure, axes = plt.subplots(1, 3, figsize=(12, 4.7), layout="constrained", sharey=True)
 for ax, (title, params) in zip(axes, panels.items(), strict=True):
     parts = zip(params["weights"], params["mean"], params["covariance"], strict=True)
     density = sum(w * multivariate_normal.pdf(grid, mean, spread, allow_singular=True) for w, mean, spread in parts)

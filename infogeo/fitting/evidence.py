@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.optimize
+import scipy
 from jax import Array
 from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree

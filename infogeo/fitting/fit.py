@@ -13,12 +13,13 @@ import numpy as np
 from infogeo.families.counts import positive_count
 from infogeo.fitting.checkpoint import Checkpoint
 from infogeo.fitting.ending import assemble, report
-from infogeo.fitting.frames import Schema, read_frames
+from infogeo.fitting.frames import read_frames
 from infogeo.fitting.loop import Problem, Run
 from infogeo.fitting.prepare import host_block, prepare, search_from
 from infogeo.fitting.progress import Progress
 from infogeo.fitting.result import Fit
 from infogeo.fitting.sample import Sample, take_sample
+from infogeo.fitting.schema import Schema
 from infogeo.fitting.sources import Source, open_source
 from infogeo.fitting.starts import begin_attempt, best_start
 from infogeo.fitting.survey import Survey, gap_bound, take_survey
@@ -105,7 +106,7 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     checkpoint = None
     if settings.checkpoint is not None:
         start = getattr(settings.init, "params", settings.init)
-        identity = problem, survey, sample.rows, settings.seed, np.int32(settings.starts or 0), start
+        identity = problem, survey, host_block(sample.rows), settings.seed, np.int32(settings.starts or 0), start
         checkpoint = Checkpoint(settings.checkpoint, identity)
     if checkpoint and checkpoint.path.exists():
         search = checkpoint.load(
@@ -204,7 +205,10 @@ def fit(
             result, sample = _fit(model, source, settings, schema, 0)
             block = host_block(sample.rows) if fixed_point.is_failure(result.status) else None
         is_unguarded = result.prior is None or result.model.revisits(result.prior)
-        return result, lambda: block and is_unguarded and result.model.explain_failure(block, [*names, *schema.terms])
+        return (
+            result,
+            lambda: block and is_unguarded and result.model.explain_failure(block, [*names, *schema.terms]),
+        )
 
     may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
     result, explain = attempt(source)

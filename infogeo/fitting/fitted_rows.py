@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.fitting.loop import over, summarise
-from infogeo.fitting.sources import open_source
+from infogeo.fitting.sources import Source, open_source
 from infogeo.fitting.survey import take_survey
 from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model
@@ -36,7 +36,22 @@ class FittedRows(NamedTuple):
         if fit.source is None or is_tracing():
             cause = "was saved or pickled without its rows" if fit.source is None else "was made outside jit"
             raise ValueError(f"This needs the data, and the fit {cause}. Use fit.with_data(data).")
+        _require_same_rows(fit, fit.source)  # large arrays are read in place, and may have changed since
         return cls(fit.source.precision, fit.source.total)
+
+
+def _require_same_rows(fit: "Fit", source: Source) -> None:
+    precision = source.precision
+    with precision.scope():
+        model, state = precision.cast((fit.model, fit.state))
+        survey = take_survey(model, source, fit.schema.describe(source.layout))
+        found = float(summarise(model, None, state, source.total).log_likelihood), float(survey.log_base)
+    slack = np.finfo(precision.dtype).eps ** 0.5 * (sum(map(abs, found)) + float(fit.rows))
+    if np.isfinite(fit.log_likelihood) and not abs(sum(found) - float(fit.log_likelihood)) <= slack:
+        raise ValueError(
+            f"These are not the rows that were fitted: their log-likelihood is {sum(found):.10g}, not "
+            f"{float(fit.log_likelihood):.10g}. Pass `with_data` the same data, weights and other arrays."
+        )
 
 
 def with_data(fit: "Fit", data: Any, extras: dict[str, Any]) -> "Fit":
@@ -47,16 +62,7 @@ def with_data(fit: "Fit", data: Any, extras: dict[str, Any]) -> "Fit":
     precision = source.precision
     if precision.traced:
         return dataclasses.replace(fit, source=None, traced_rows=source.resident)
-    with precision.scope():
-        model, state = precision.cast((fit.model, fit.state))
-        survey = take_survey(model, source, fit.schema.describe(source.layout))
-        found = float(summarise(model, None, state, source.total).log_likelihood), float(survey.log_base)
-    slack = np.finfo(dtype).eps ** 0.5 * (sum(map(abs, found)) + float(fit.rows))
-    if not abs(sum(found) - float(fit.log_likelihood)) <= slack:
-        raise ValueError(
-            f"These are not the rows that were fitted: their log-likelihood is {sum(found):.10g}, not "
-            f"{float(fit.log_likelihood):.10g}. Pass the same data, weights, covariates, offset and labels."
-        )
+    _require_same_rows(fit, source)
     return dataclasses.replace(fit, source=source, traced_rows=None)
 
 

@@ -11,7 +11,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.fitting import describing, fitted_rows, prediction, saving, uncertainty
-from infogeo.fitting.frames import Schema
+from infogeo.fitting.schema import Schema
 from infogeo.fitting.scoring import score_rows
 from infogeo.fitting.sources import Source
 from infogeo.fitting.table import as_table

@@ -191,7 +191,7 @@ def _interval(name: str, value: Array, reach: Array) -> tuple[Array, Array]:
         logit = jax.scipy.special.logit(value)
         return jax.nn.sigmoid(logit - spread), jax.nn.sigmoid(logit + spread)
     logged = name in _POSITIVE
-    if name == "covariance":
+    if name in ("covariance", "scatter"):
         logged = jnp.eye(value.shape[-1], dtype=bool)
     logged &= value > 0
     factor = jnp.exp(reach / jnp.where(logged, value, jnp.inf))

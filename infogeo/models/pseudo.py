@@ -10,7 +10,7 @@ from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
 from infogeo.models.placed import Placed
-from infogeo.models.rows import Block, sorted_draws, weighted_spread
+from infogeo.models.rows import Block, resolution, weighted_spread
 from infogeo.numerics.module import Module
 from infogeo.priors.prior import penalty
 
@@ -55,16 +55,6 @@ class Conjugate(Pull):
         return added, added * self.reference.eta_in(family, point.frame)
 
 
-def _resolution(sample: Block, otherwise: Array) -> Array:
-    """The least gap between a column's values, read from its two rows so that it has their derivatives."""
-    draws = sorted_draws(sample.x, sample.weights)
-    gaps = jnp.diff(draws)
-    least = jnp.argmin(jnp.where(gaps > 0, gaps, jnp.inf), -1)
-    ends = jnp.take_along_axis(draws, least[:, None] + jnp.arange(2), -1)
-    rows = jnp.argmax((sample.x[:, None] == ends[..., None]) & (sample.weights > 0), -1)
-    return jnp.where((gaps > 0).any(-1), jnp.diff(jnp.take_along_axis(sample.x, rows, -1))[:, 0], otherwise)
-
-
 class Fading(Pull):
     """The default prior of a mixture's component: a heavy tail that stops collapse without pulling on a
     well-supported component, and a conjugate floor at the data's resolution that bounds the objective."""
@@ -83,7 +73,7 @@ class Fading(Pull):
         # The floor adds h²/12, the variance of rounding to the column's resolution h, to each sum of squares.
         x = sample.x
         spread = family._scale(weighted_spread(x, sample.weights)[1])
-        finest = _resolution(sample, spread) / spread
+        finest = resolution(sample, spread) / spread
         share = jnp.where(family._movable, jnp.clip(finest, jnp.finfo(x.dtype).eps, 1) ** 2 / 12, _FLOOR)
         count = jnp.minimum(share.min(), _FLOOR)
         stretched = Frame(whole.frame.shift, whole.frame.scale / family._scale(jnp.sqrt(count / share)))

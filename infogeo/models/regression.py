@@ -232,7 +232,7 @@ class Regression(Model):
         log_precision = zero
         if isinstance(response, Dispersed):
             log_precision = response.log_precision(jnp.where(losses[best] > 0, losses[best], 1))
-        course = Course(zero, zero + jnp.finfo(zero.dtype).max, zero + 1, zero, zero)
+        course = Course(zero, zero + float(jnp.finfo(jnp.float32).max), zero + 1, zero, zero)
         line = Line(
             options[best], log_precision, design, response.curvature(null), response.cancellation(null), course
         )

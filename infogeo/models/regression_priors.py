@@ -9,7 +9,7 @@ from jax import Array
 
 from infogeo.models.design import Design
 from infogeo.models.responses import Dispersed, Response
-from infogeo.models.rows import Block, sorted_draws, weighted_spread
+from infogeo.models.rows import Block, resolution, weighted_spread
 from infogeo.numerics.linalg import invert
 from infogeo.numerics.module import Module
 from infogeo.priors.prior import Prior, penalty
@@ -149,9 +149,8 @@ class FadingLine(LinePrior):
     def around(cls, response: Response, whole: Line, sample: Block, fade: Array, unit: Array) -> "FadingLine":
         if not isinstance(response, Dispersed):
             return cls(whole, fade, 0 * fade, unit)
-        x, weights = jax.lax.stop_gradient((sample.x, sample.weights))
-        (mean, spread), gaps = weighted_spread(x, weights), jnp.diff(sorted_draws(x, weights))
-        finest = jnp.clip(jnp.where(gaps > 0, gaps, jnp.inf).min(), jnp.finfo(x.dtype).eps * spread, spread)
+        mean, spread = weighted_spread(sample.x, sample.weights)
+        finest = jnp.clip(resolution(sample, spread), jnp.finfo(spread.dtype).eps * spread, spread)
         stretch = response.power * mean ** (response.power - 1)
         return cls(whole, fade, (whole.null_curvature[0] * (stretch * finest) ** 2)[0] / 24, unit)
 

@@ -89,3 +89,13 @@ def sorted_draws(values: Array, weights: Array, count: int = 512) -> Array:
     cumulative = jnp.cumsum(weights)
     places = (jnp.arange(count, dtype=weights.dtype) + 0.5) / count * cumulative[-1]
     return jnp.sort(jax.lax.stop_gradient(values)[:, jnp.searchsorted(cumulative, places)], axis=-1)
+
+
+def resolution(sample: Block, otherwise: Array) -> Array:
+    """The least gap between a column's values, read from its two rows so that it has their derivatives."""
+    draws = sorted_draws(sample.x, sample.weights)
+    gaps = jnp.diff(draws)
+    least = jnp.argmin(jnp.where(gaps > 0, gaps, jnp.inf), -1)
+    ends = jnp.take_along_axis(draws, least[:, None] + jnp.arange(2), -1)
+    rows = jnp.argmax((sample.x[:, None] == ends[..., None]) & (sample.weights > 0), -1)
+    return jnp.where((gaps > 0).any(-1), jnp.diff(jnp.take_along_axis(sample.x, rows, -1))[:, 0], otherwise)

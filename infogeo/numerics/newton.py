@@ -107,6 +107,8 @@ def _search(
         noise = 2 * eps * jnp.sqrt(spread) + eps**2
         settled = (change < _SETTLED_CHANGE) & ((size == 1) | first)
         at_rounding = settled & (length < _SHORT) & (decrement > old.decrement / 2)
+        # The estimate of the noise may be a little low, which shows when the residual stops falling.
+        at_rounding |= (decrement < 100 * noise) & (noise < _SHORT**2) & (decrement > 0.9 * old.decrement)
         ended = accepted & ((decrement <= noise) | (at_rounding & ~first))
         # On the way to a limit the residual vanishes while the Hessian goes on changing.
         limit = jnp.where(noise < _SHORT, Status.BOUNDARY, Status.INFEASIBLE)

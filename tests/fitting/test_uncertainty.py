@@ -196,3 +196,11 @@ def test_a_scale_that_is_a_convention_is_held():
     assert_allclose(errors["mean"], x.std(0) / np.sqrt(1500), rtol=0.02)
     # The noise alone fills two of the four directions.
     assert_allclose(errors["noise_variance"], result.params["noise_variance"] / np.sqrt(1500), rtol=0.02)
+
+
+def test_rows_that_changed_after_the_fit_are_refused():
+    x = np.random.default_rng(0).normal(size=4_000_000)
+    fit = ig.fit(ig.families.Normal(), x)
+    x *= 2
+    with pytest.raises(ValueError, match="not the rows that were fitted"):
+        fit.standard_errors()

@@ -21,7 +21,8 @@ def test_golden_normaliser_built_in_and_from_psi_alone(case):
         ig.Prior(BUILT_IN.get(name, f.VonMises()), **case["inputs"]).log_normalizer(), case["value"], atol=1e-8
     )
     estimate = ig.Prior(from_psi(name), **case["inputs"]).estimate_normalizer()
-    assert abs(estimate.value - case["value"]) < min(1e-6, estimate.error + 1e-9)
+    # `error` bounds the quadrature, not the rounding of a bare ψ far out in the tails.
+    assert abs(estimate.value - case["value"]) < min(1e-6, estimate.error + 1e-7)
 
 
 CONJUGATE = [
