@@ -40,15 +40,6 @@ class State(NamedTuple):
     """How many observations that step saw."""
     order: Array
     """In which the sources are shown, as floats. The factorised step depends a little on the order in `point`."""
-    caution: Array
-    """How many rows' worth of damping the densities' step gets."""
-
-
-class Tangent(NamedTuple):
-    move: Point
-    slope: Point
-    share: Array
-    """Of one whole step."""
 
 
 class SourceSeparation(Model):
@@ -184,7 +175,9 @@ class SourceSeparation(Model):
             sums = tables.sums(y, weights)
             slope = back((sums.y, weights))[0], sums.tables
             bins = (
-                None if self._overcomplete else histogram(*jax.lax.stop_gradient((densities, subspace, y, weights)))
+                None
+                if self.method == "exact"
+                else histogram(*jax.lax.stop_gradient((densities, subspace, y, weights)))
             )
             return Summary(sums.value + rest @ weights, weights.sum(), (slope, bins))
 
@@ -204,7 +197,7 @@ class SourceSeparation(Model):
     def _seen(self, point: Point) -> tuple[Subspace, Blurred]:
         subspace, tables = self._tables(point)
         blur = subspace.errors / subspace.shares
-        if isinstance(tables, Exact) and self._overcomplete:
+        if isinstance(tables, Exact):
             blur = tables.blur(jnp.where(self.structure.present, point.densities.variances, jnp.inf).min(1))
         return subspace, blurred(point.densities, blur)
 
@@ -242,7 +235,7 @@ class SourceSeparation(Model):
             )
             slope, rows = jax.tree.map(jnp.subtract, own, pull), rows / prior.unit
         rows, (subspace, seen) = jnp.maximum(rows, self._spectrum.rows), self._seen(fixed)
-        evidence = Evidence(own.densities, slope.densities, bins, params.caution / rows)
+        evidence = Evidence(own.densities, slope.densities, bins, 1 / rows)
         step = natural_step(fixed, slope, evidence, jax.lax.stop_gradient(stiffness), structure, subspace, seen)
         if isinstance(prior, Referenced):
             log_scale, location = prior.rescaling(point.held(structure), structure)
@@ -252,7 +245,7 @@ class SourceSeparation(Model):
         else:
             moved = jax.tree.map(jnp.add, point, step).held(structure).standard()
         status = jnp.where((prior is None) & self._collapsed(fixed, seen), Status.COLLAPSED, Status.CONVERGED)
-        return Step(State(moved, slope, rows, params.order, jnp.maximum(0.7 * params.caution, 1)), status)
+        return Step(State(moved, slope, rows, params.order), status)
 
     # Starts
 
@@ -265,7 +258,7 @@ class SourceSeparation(Model):
 
     def _state(self, point: Point) -> State:
         order, rows = jnp.arange(self.sources, dtype=point.mean.dtype), self._spectrum.rows
-        return State(point, jax.tree.map(jnp.zeros_like, point), rows, order, jnp.ones_like(rows))
+        return State(point, jax.tree.map(jnp.zeros_like, point), rows, order)
 
     def initial(self, sample: Rows, key: Array, attempt: Array) -> State:
         return self._state(start.unmixed_start(self._spectrum, self.structure, sample.flat(), key, attempt))
@@ -291,21 +284,13 @@ class SourceSeparation(Model):
     # with the gradient that the metric turns into it, so lowering it is reading that gradient.
 
     def difference(self, base: State, params: State) -> PyTree:
-        return Tangent(
-            jax.tree.map(jnp.subtract, params.point, base.point), params.slope, jnp.ones_like(base.caution)
-        )
+        return jax.tree.map(jnp.subtract, params.point, base.point), params.slope
 
     def displace(self, base: State, tangent: PyTree) -> State:
-        # A share of ½, ¼, … is a step that overshot, so the next ones are damped more.
-        share = jax.lax.stop_gradient(tangent.share)
-        halved = (jnp.frexp(share)[0] == 0.5) & (share < 1)
-        caution = jnp.minimum(base.caution / jnp.where(halved, share, 1), 1e4)
-        return base._replace(
-            point=jax.tree.map(jnp.add, base.point, tangent.move), slope=tangent.slope, caution=caution
-        )
+        return base._replace(point=jax.tree.map(jnp.add, base.point, tangent[0]), slope=tangent[1])
 
     def lower(self, base: State, tangent: PyTree) -> PyTree:
-        return jax.tree.map(jnp.zeros_like, tangent)._replace(move=tangent.slope)
+        return tangent[1], jax.tree.map(jnp.zeros_like, tangent[1])
 
     def rounding(self, params: State) -> Array:
         point, structure = params.point, self.structure

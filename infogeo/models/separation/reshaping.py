@@ -1,7 +1,8 @@
 """The step of one source's density.
 
 Overlapping components leave the likelihood long, curved valleys, which would cost a pass over the data for every
-short step. So the pass's histogram is turned into weights on a few nodes, and the valley is followed there.
+short step. So the factorised pass also makes a histogram of each source, and the valley is followed
+on its bins. The exact likelihood is no function of such a histogram, and takes one scoring step.
 """
 
 import functools
@@ -50,10 +51,8 @@ def histogram(densities: Densities, subspace: Subspace, y: Array, weights: Array
     return sums.reshape(-1, _BINS, 3)
 
 
-def _pseudo_data(density: Densities, seen: Blurred, bins: Array | None) -> tuple[Blurred, Array]:
-    """Nodes and weights that stand for the rows: two for each bin, or without bins the model's own."""
-    if bins is None:
-        return seen, seen.masses
+def _pseudo_data(density: Densities, seen: Blurred, bins: Array) -> tuple[Blurred, Array]:
+    """Nodes and weights that stand for the rows: two for each bin."""
     mass = bins[:, 0]
     mean, square = bins[:, 1:].T / jnp.where(mass > 0, mass, 1)
     deviation = jnp.sqrt(jnp.maximum(square - mean**2, 0))
@@ -86,15 +85,16 @@ class Evidence(NamedTuple):
     objective: Densities
     """The gradient with the prior's."""
     bins: Array | None
-    """The `histogram`, unless there are more sources than sensors."""
-    damping: Array
-    """A few rows' share of the data."""
+    """The `histogram`, if the e-step sees the sources through their linear estimates."""
+    row: Array
+    """One row's share of the data."""
 
 
 def _search(
     density: Densities, seen: Blurred, evidence: Evidence, stiffness: Array, units: tuple[Array, Array]
 ) -> Array:
     """Damped Newton steps on the nodes, with a linear term that gives their objective the true gradient."""
+    assert evidence.bins is not None
     (unit, labelled), (seen, masses) = units, _pseudo_data(density, seen, evidence.bins)
     own, gradient = jnp.concatenate(evidence.likelihood), jnp.concatenate(evidence.objective)
     eps, is_width = jnp.finfo(own.dtype).eps, jnp.repeat(jnp.arange(3) == 2, len(density.means))
@@ -108,7 +108,7 @@ def _search(
     masses *= jnp.clip(1 + solve(information, own - first.slope) @ first.scores, 0.1, 10)
     first = _likelihood(density, 0 * own, seen, masses)
     linear = gradient - first.slope
-    stiffness += _CAUTION * (size(own - first.slope) + evidence.damping) * labelled
+    stiffness += _CAUTION * (size(own - first.slope) + evidence.row) * labelled
 
     def completed(found: _Local) -> _Local:
         # A prior resists a shrinking variance like 1/variance, and anything else like a spring.
@@ -134,6 +134,20 @@ def _search(
     return jnp.where(found @ gradient > 0, found, plain / jnp.sqrt(1 + jnp.max(unit * plain**2)))
 
 
+def _scoring(
+    density: Densities, seen: Blurred, evidence: Evidence, stiffness: Array, units: tuple[Array, Array]
+) -> Array:
+    """One step of Fisher scoring, with a damping that fades with the gradient."""
+    (unit, labelled), gradient = units, jnp.concatenate(evidence.objective)
+    scores = _likelihood(density, 0 * gradient, seen, seen.masses).scores
+    # Where a prior holds a variance up, the likelihood presses down as hard, and that adds curvature too.
+    widths = stiffness.reshape(3, -1)[2]
+    pressed = jnp.concatenate([evidence.row + 0 * widths, 2 * widths / density.variances, widths])
+    damping = 0.3 * jnp.sqrt(gradient @ (gradient / labelled)) + evidence.row
+    step = solve((scores * seen.masses) @ scores.T + jnp.diag(stiffness + pressed + damping * labelled), gradient)
+    return step / jnp.maximum(1, jnp.max(jnp.sqrt(unit) * jnp.abs(step)) / _REACH)
+
+
 @functools.partial(jax.vmap, in_axes=(0, 0, Evidence(0, 0, 0, None), 0, 0))  # type: ignore
 def density_step(
     density: Densities, seen: Blurred, evidence: Evidence, stiffness: Densities, taken: Array
@@ -155,7 +169,8 @@ def density_step(
     own, whole = (
         Densities(*(jnp.concatenate(slope) - lowered * (shift @ fixed)).reshape(3, -1)) for slope in evidence[:2]
     )
-    step = _search(density, seen, evidence._replace(likelihood=own, objective=whole), springs, (unit, labelled))
+    method = _scoring if evidence.bins is None else _search
+    step = method(density, seen, evidence._replace(likelihood=own, objective=whole), springs, (unit, labelled))
     step -= shift * (lowered @ step)
     # The fixed point's derivative needs only some step that vanishes with the gradient, not that of the search.
     return Densities(*(step + (gradient - fixed) / (labelled + springs)).reshape(3, -1))
