@@ -7,7 +7,6 @@ from scipy.optimize import linear_sum_assignment
 
 import infogeo as ig
 from benchmarks.harness import installed, ratio, seconds, table, timed
-from infogeo.models.separation import SourceSeparation
 
 KINDS = {
     "sparse": lambda rng, rows: rng.normal(size=rows) * np.where(rng.random(rows) < 0.2, 1, 0.1),
@@ -60,7 +59,7 @@ def solvers():
     """Each takes the rows and a number of sources, and gives the mixing and the sources."""
 
     def ours(x, count):
-        fit = ig.fit(SourceSeparation(count), x, progress=False)
+        fit = ig.fit(ig.SourceSeparation(count), x, progress=False)
         return fit.params["mixing"], fit.posterior(x)
 
     def fastica(x, count):

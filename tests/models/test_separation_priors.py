@@ -86,6 +86,7 @@ def test_a_fit_is_the_mode_under_the_prior(x, noise, delta):
             complete_kl(params, reference) if delta else complete_kl(reference, params)
         )
 
+    heights = []
     for strength in (0.5, 30.0, 1e5):
         prior = ig.Prior(model, reference, strength, delta)
         fit = ig.fit(model, x, prior=prior)
@@ -95,6 +96,8 @@ def test_a_fit_is_the_mode_under_the_prior(x, noise, delta):
         for step in 1e-5 * np.random.default_rng(0).normal(size=(4, len(theta))):
             ahead, behind = (objective(theta + sign * step, strength) - fit.trace[-1] for sign in (1, -1))
             assert abs(ahead - behind) < -0.1 * (ahead + behind)
+        heights.append(fit.trace[-1])
+    assert heights == sorted(heights, reverse=True)
     assert_allclose(theta, prior.reference, atol=0.02)
 
 

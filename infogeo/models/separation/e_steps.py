@@ -173,7 +173,7 @@ class Factorised(NamedTuple):
         return cls(estimates, tilts, errors, own)
 
     def log_density(self, y: Array) -> Array:
-        signs = np.repeat([1, -1], len(y)).astype(y.dtype)
+        signs = jnp.repeat(jnp.array([1, -1], y.dtype), len(y))
         return signs @ _log_sum(self.tilts.joint(self.estimates @ y)) - jnp.sum(y**2, 0) / 2
 
     def sums(self, y: Array, weights: Array) -> Sums:
@@ -182,7 +182,7 @@ class Factorised(NamedTuple):
         joint = list(self.tilts.joint(means))
         top = functools.reduce(jnp.maximum, joint)
         masses = jax.lax.optimization_barrier([jnp.exp(one - top) for one in joint])
-        total = sum(masses)
+        total = functools.reduce(jnp.add, masses)
         # A logarithm costs several exponentials, so one serves a group of sources.
         ratios = total[:sources] / total[sources:]
         groups = (functools.reduce(jnp.multiply, ratios[first : first + 16]) for first in range(0, sources, 16))

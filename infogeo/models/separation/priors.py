@@ -15,6 +15,7 @@ from infogeo.models.separation.noise import apply
 from infogeo.models.separation.point import Densities, Point, Structure, from_named
 from infogeo.models.separation.scoring import Stiffness
 from infogeo.models.separation.spectrum import Spectrum
+from infogeo.numerics.fixed_point import select
 from infogeo.numerics.module import Module
 from infogeo.priors.prior import Prior, effective_strength, penalty
 
@@ -146,13 +147,16 @@ class Referenced(Module):
         return 0.7 * change.reshape(2, -1) / jnp.maximum(1, 2 * jnp.abs(change).max())
 
     def aligned(self, point: Point, structure: Structure) -> Point:
-        """The same distribution, with the order, signs, scales and components of the reference."""
+        """A start, with the order, signs, scales and components of the reference."""
         reference, counts, present = self.reference, np.array(structure.components), structure.present
         whitening = structure.noise.whitening(point.noise)
         theirs, ours = (apply(whitening, own.mixing) for own in (reference, point))
         cosines = (theirs / jnp.linalg.norm(theirs, axis=0)).T @ (ours / jnp.linalg.norm(ours, axis=0))
-        order = _assignment(jnp.where(counts[:, None] == counts, -jnp.abs(cosines), 2.0 * len(counts)))
+        order = _assignment(-jnp.abs(cosines))
         point = point.reordered(order).flipped(cosines[np.arange(len(counts)), order] < 0)
+        # A source that lands on a place with another number of components takes the reference's density.
+        fits = (jnp.asarray(counts)[order] == counts)[:, None]
+        point = point._replace(densities=select(fits, point.densities, reference.held(structure).densities))
         mean, variance = reference.densities.moments()
         point = point._replace(log_scale=jnp.log(variance) / 2, location=mean / jnp.sqrt(variance))
         wanted = Densities(*(table[:, :, None] for table in reference.densities))

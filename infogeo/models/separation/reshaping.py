@@ -43,7 +43,7 @@ def histogram(densities: Densities, subspace: Subspace, y: Array, weights: Array
     own = Densities(*(table.T[..., None] for table in densities))
     values, blur = (subspace.mixing / subspace.shares).T @ y, (subspace.errors / subspace.shares)[:, None]
     residuals = (values - own.means) * jax.lax.rsqrt(own.variances + blur)
-    places = sum(residuals / (jnp.abs(residuals) + 2.5)) / len(residuals)
+    places = functools.reduce(jnp.add, residuals / (jnp.abs(residuals) + 2.5)) / len(residuals)
     bins = jnp.clip(((places + 1) * (_BINS / 2)).astype(jnp.int32), 0, _BINS - 1)
     bins += _BINS * jnp.arange(len(values), dtype=jnp.int32)[:, None]
     powers = jnp.stack([weights + 0 * values, weights * values, weights * values**2], -1)

@@ -147,9 +147,11 @@ def unmixed_start(spectrum: Spectrum, structure: Structure, sample: Block, key: 
         return jax.lax.map(one, (y, jnp.asarray(counts, jnp.int32), blurs))
 
     if counts.min() < counts.max():
-        # The sources that are furthest from Gaussian take the places with the most components.
-        gains = densities(y, np.full_like(counts, counts.max()), blurs)[1]
-        order = jnp.argsort(gains)[np.argsort(np.argsort(counts, kind="stable"))]
+        # The sources that gain most from more components take the places that have them.
+        fewest, most = (
+            densities(y, np.full_like(counts, count), blurs)[1] for count in (counts.min(), counts.max())
+        )
+        order = jnp.argsort(most - fewest)[np.argsort(np.argsort(counts, kind="stable"))]
         columns, y, blurs = columns[:, order], y[order], blurs[order]
     point = _assemble(columns, densities(y, counts, blurs)[0], spectrum, structure)
     # The factorised step takes the sources in turn. In the order of the result, a refit from it changes nothing.
