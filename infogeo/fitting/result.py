@@ -83,7 +83,7 @@ class Fit(Module):
 
     def impute(self, x: Any) -> Any:
         """The rows with each missing cell replaced by its mean given the row's other cells."""
-        return self._score("impute", x)
+        return self.schema.decode(self._score("impute", x))
 
     def predict(self, covariates: Any, *, offset: Any = None) -> Any:
         """A regression's mean response at each row of covariates; for `Categorical`, each class's probability."""

@@ -92,7 +92,7 @@ class Fading(Pull):
     def holds_up(self, family: ExponentialFamily, point: Placed, count: Array) -> Array:
         # A direction that only the floor holds up costs it ½ for each row beyond the `dim` that the tail offsets.
         rows = count / self.unit
-        excess = jnp.maximum(rows - family.dim, jnp.clip(rows, 0.5, max(0.5, family.dim / 4)))
+        excess = jnp.maximum(rows - family.dim, jnp.clip(rows, 0.5, max(0.5, family.dim / 8)))
         return self._floor_penalty(family, point) > excess / 4
 
 
