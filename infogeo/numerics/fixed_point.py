@@ -88,6 +88,10 @@ def select(condition: Array, chosen: PyTree, other: PyTree) -> PyTree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b).astype(b.dtype), chosen, other)
 
 
+def _like(tree: PyTree, model: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf, other: jnp.asarray(leaf, other.dtype), tree, model)
+
+
 def is_failure(status: Any) -> Any:
     """Whether a status leaves no point to go on from."""
     return (status >= Status.INFEASIBLE) & (status <= Status.COLLAPSED)
@@ -186,9 +190,13 @@ def advance(chart: Chart, old: Search, found: Evaluation, accelerate: Any) -> Se
     gain = jnp.where(informative, jnp.fmax(0.7 * old.gain, secant), old.gain)
     distance = jnp.fmax(reach, length * jnp.where(old.moved < _LOCAL, gain, _UNKNOWN_GAIN))
     distance = jnp.where(jnp.isnan(distance), jnp.inf, distance)
+
     # Beside a boundary the metric vanishes, so a step away from it is long only as seen from its far end.
-    back = chart.difference(kept.image, point)
-    far = jnp.sqrt(jnp.abs(ravel_pytree(back)[0] @ ravel_pytree(chart.lower(kept.image, back))[0]))
+    def from_far_end() -> Array:
+        back = chart.difference(kept.image, point)
+        return jnp.sqrt(jnp.abs(ravel_pytree(back)[0] @ ravel_pytree(chart.lower(kept.image, back))[0]))
+
+    far = jax.lax.cond(jnp.abs(step).max(initial=0) > 100 * length, from_far_end, lambda: length)
     idle = jnp.where(length < 0.9 * old.shortest, 0, old.idle + 1)
     at_rounding = ((idle >= 5) & (length < 4 * noise)) | ((idle >= 30) & (length < 100 * noise))
     broke = jnp.where(is_failure(found.verdict), found.verdict, Status.INFEASIBLE)
@@ -196,7 +204,9 @@ def advance(chart: Chart, old: Search, found: Evaluation, accelerate: Any) -> Se
     new = Search(
         point=point,
         found=kept,
-        trial=select(fraction == 1, kept.image, chart.displace(point, unravel(move))),
+        trial=jax.lax.cond(
+            fraction == 1, lambda: kept.image, lambda: _like(chart.displace(point, unravel(move)), kept.image)
+        ),
         steps=old.steps + 1,
         distance=jnp.where(far > 2 * length + noise, jnp.fmax(far, distance), jnp.where(at_rounding, 0, distance)),
         failure=jnp.where(accepted & ~usable, broke, stalled),
@@ -212,7 +222,7 @@ def advance(chart: Chart, old: Search, found: Evaluation, accelerate: Any) -> Se
         shortest=jnp.where(idle == 0, length, old.shortest),
         idle=idle,
     )
-    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), new, old)
+    return _like(new, old)
 
 
 def attach_gradient(chart: Chart, point: PyTree, image_of: Any) -> PyTree:

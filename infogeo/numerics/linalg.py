@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 _UNROLLED = 4  # up to this size the elimination fuses into its neighbours
-_ELIMINATED = 16  # up to this size a batched loop beats one LAPACK call per matrix
+_PANEL = 16  # up to this size one loop over the columns is quickest
+_BLOCKED = 320  # up to this size LAPACK gains less than its threads, which spin after each call, then cost
 
 
 class Inverse(NamedTuple):
@@ -38,6 +39,29 @@ def _by_elimination(matrix: Array) -> Inverse:
     return Inverse(-carry[0], carry[1])
 
 
+def _by_panels(matrix: Array) -> Inverse:
+    """Cholesky's elimination on [matrix | I], a panel of rows at a time, which leaves the root's inverse."""
+    size = -(-len(matrix) // _PANEL) * _PANEL
+    identity, within = jnp.eye(size, dtype=matrix.dtype), jnp.arange(_PANEL)[:, None]
+
+    def clear_column(index: Array, rows: Array) -> Array:
+        row = rows[index] * jax.lax.rsqrt(rows[index, index])
+        return jnp.where(within == index, row, rows - jnp.where(within > index, row[:_PANEL, None], 0) * row)
+
+    def clear_panel(index: Array, rows: Array) -> Array:
+        start = index * _PANEL
+        corner = jax.lax.dynamic_slice(rows, (start, start), (_PANEL, _PANEL))
+        cleared = jax.lax.fori_loop(0, _PANEL, clear_column, jnp.hstack([corner, identity[:_PANEL, :_PANEL]]))
+        panel = cleared[:, _PANEL:] @ jax.lax.dynamic_slice_in_dim(rows, start, _PANEL)
+        below = jnp.where(jnp.arange(size) >= start + _PANEL, panel[:, :size], 0)
+        return jax.lax.dynamic_update_slice_in_dim(rows - below.T @ panel, panel, start, 0)
+
+    padded = jax.lax.dynamic_update_slice(identity, matrix, (0, 0))
+    rows = jax.lax.fori_loop(0, size // _PANEL, clear_panel, jnp.hstack([padded, identity]))
+    whitening = rows[: len(matrix), size : size + len(matrix)]
+    return Inverse(whitening.T @ whitening, -2 * jnp.log(jnp.diagonal(whitening)).sum())
+
+
 # One matrix at a time: concurrent batched LAPACK calls can deadlock XLA's CPU thread pool.
 @jax.custom_batching.sequential_vmap
 def _by_cholesky(matrix: Array) -> Inverse:
@@ -49,7 +73,8 @@ def _by_cholesky(matrix: Array) -> Inverse:
 @jax.custom_jvp
 def invert(matrix: Array) -> Inverse:
     """The inverse and the log-determinant of one symmetric positive definite matrix."""
-    inverse = _by_elimination(matrix) if len(matrix) <= _ELIMINATED else _by_cholesky(matrix)
+    method = _by_elimination if len(matrix) <= _PANEL else _by_panels if len(matrix) <= _BLOCKED else _by_cholesky
+    inverse = method(matrix)
     definite = jnp.isfinite(inverse.log_det)
     return Inverse(jnp.where(definite, inverse.matrix, jnp.nan), jnp.where(definite, inverse.log_det, jnp.nan))
 

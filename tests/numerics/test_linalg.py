@@ -6,7 +6,7 @@ from infogeo.numerics.linalg import invert, is_semidefinite, regular_inverse
 from tests.numerics.test_special import in_float64
 
 
-@pytest.mark.parametrize("size", [1, 4, 9, 30])
+@pytest.mark.parametrize("size", [1, 4, 9, 30, 330])
 def test_inverse_and_its_derivative_in_any_units(size):
     rng = np.random.default_rng(size)
     factors, units = rng.normal(size=(3, size, 2 * size)), 10 ** rng.uniform(-8, 8, size)
