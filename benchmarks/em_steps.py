@@ -107,12 +107,12 @@ def gaussian_peers(x, means, covariance):
     def normals(distributions, tensor):
         return [distributions.Normal(tensor(mean), tensor(unit), covariance, check_data=False) for mean in means]
 
-    peers = {
-        "scikit-learn": sklearn_em(x, means, covariance),
-        "gmmx": gmmx_em(x, means, covariance),
-        "pomegranate": pomegranate_em(x, normals),
-        "tgmm": tgmm_em(x, means, covariance),
-    }
+    peers = {"scikit-learn": sklearn_em(x, means, covariance)}
+    if x.dtype == np.float64:
+        peers |= {"pomegranate": pomegranate_em(x, normals), "tgmm": tgmm_em(x, means, covariance)}
+        # gmmx factorises in large batches, which can deadlock jax 0.10.
+        if covariance == "diag" or x.shape[1] <= 16:
+            peers["gmmx"] = gmmx_em(x, means, covariance)
     return {name: fit for name, fit in peers.items() if fit}
 
 
@@ -136,7 +136,10 @@ def gaussian_rows(shapes, dtypes):
             assert np.isfinite(peers["scikit-learn"]), "scikit-learn reached another answer"
             fastest = min(peers, key=peers.get)
             job = "{:,} × {}, {} ".format(*shape) + covariance + (", far apart" if spread > 100 else "")
-            versus = ratio(peers["scikit-learn"], step), f"{ratio(peers[fastest], step)} {fastest}"
+            versus = (
+                ratio(peers["scikit-learn"], step),
+                f"{ratio(peers[fastest], step)} {fastest}" * (len(peers) > 1),
+            )
             yield job, dtype.__name__, seconds(step), *versus, f"{work / step / rates[dtype]:.0%}", seconds(first)
 
 
