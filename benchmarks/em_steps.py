@@ -19,10 +19,9 @@ UNTUNED = [
     (20011, 1, 2, "full", 2),
     (20011, 7, 5, "full", 1),
     (20011, 3, 512, "diag", 8),
-    (50021, 256, 3, "diag", 0.2),
-    (20011, 100, 2, "full", 0.3),
+    (20011, 256, 3, "diag", 0.2),
     (20011, 256, 4, "full", 0.2),
-    (100003, 5, 7, "full", 1e5),
+    (40009, 5, 7, "full", 1e5),
 ]
 
 
@@ -101,14 +100,14 @@ def tgmm_em(x, means, covariance):
     return fit
 
 
-def gaussian_peers(x, means, covariance):
+def gaussian_peers(x, means, covariance, every_peer):
     unit = np.eye(x.shape[1]) if covariance == "full" else np.ones(x.shape[1])
 
     def normals(distributions, tensor):
         return [distributions.Normal(tensor(mean), tensor(unit), covariance, check_data=False) for mean in means]
 
     peers = {"scikit-learn": sklearn_em(x, means, covariance)}
-    if x.dtype == np.float64:
+    if every_peer:
         peers |= {"pomegranate": pomegranate_em(x, normals), "tgmm": tgmm_em(x, means, covariance)}
         # gmmx factorises in large batches, which can deadlock jax 0.10.
         if covariance == "diag" or x.shape[1] <= 16:
@@ -125,22 +124,32 @@ def peer_step(fit, answer):
     return step if abs(short.result - answer) < 2e-3 * abs(answer) and step > 0 else np.inf
 
 
-def gaussian_rows(shapes, dtypes):
+def gaussian_rows(shapes, dtypes, every_peer):
     rates = {dtype: product_rate(dtype) for dtype in dtypes}
     for *shape, covariance, spread in shapes:
         data, means = blobs(*shape, spread)
         for dtype in dtypes:
             x, work = data.astype(dtype), flops(*shape, covariance)
             step, first, answer = ours(gaussians(*shape[1:], covariance), x, unit_start(means, covariance), work)
-            peers = {name: peer_step(fit, answer) for name, fit in gaussian_peers(x, means, covariance).items()}
+            peers = {
+                name: peer_step(fit, answer)
+                for name, fit in gaussian_peers(x, means, covariance, every_peer).items()
+            }
             assert np.isfinite(peers["scikit-learn"]), "scikit-learn reached another answer"
             fastest = min(peers, key=peers.get)
             job = "{:,} × {}, {} ".format(*shape) + covariance + (", far apart" if spread > 100 else "")
             versus = (
                 ratio(peers["scikit-learn"], step),
-                f"{ratio(peers[fastest], step)} {fastest}" * (len(peers) > 1),
+                f"{ratio(peers[fastest], step)} {fastest}",
             )
-            yield job, dtype.__name__, seconds(step), *versus, f"{work / step / rates[dtype]:.0%}", seconds(first)
+            yield (
+                job,
+                dtype.__name__,
+                seconds(step),
+                *versus[: 1 + every_peer],
+                f"{work / step / rates[dtype]:.0%}",
+                seconds(first),
+            )
 
 
 def stepmix_step(x, components, measurement):
@@ -208,12 +217,20 @@ def psi_rows():
 
 
 def run():
-    header = ["rows × columns, K", "dtype", "step", "against scikit-learn", "against the fastest peer"]
-    header += ["share of the matrix-product rate", "first call"]
-    table(
-        "EM step: Gaussian mixtures", header, gaussian_rows([(*s, 1) for s in HEADLINE], (np.float64, np.float32))
+    start, end = (
+        ["rows × columns, K", "dtype", "step", "against scikit-learn"],
+        ["share of the matrix-product rate", "first call"],
     )
-    table("EM step: other shapes", header, gaussian_rows(UNTUNED, (np.float64,)))
+    table(
+        "EM step: Gaussian mixtures",
+        start + end,
+        gaussian_rows([(*s, 1) for s in HEADLINE], (np.float64, np.float32), False),
+    )
+    table(
+        "EM step: other shapes",
+        [*start, "against the fastest peer", *end],
+        gaussian_rows(UNTUNED, (np.float64,), True),
+    )
     table("EM step: other families", ["job", "dtype", "step", "against", "first call"], other_rows())
     table(
         "EM step: a family given only as ψ", ["job", "built in", "from ψ", "time ratio", "first call"], psi_rows()

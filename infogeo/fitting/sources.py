@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from infogeo.fitting.layouts import SlicedRows, default_device
 from infogeo.fitting.packing import pack
 from infogeo.fitting.table import Table, as_table, is_chunked, rereadable
-from infogeo.fitting.threads import in_threads
+from infogeo.fitting.threads import in_threads, side_by_side
 from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
 from infogeo.numerics.compiling import compiled
@@ -138,10 +138,9 @@ class HostSource(Source):
             parts = in_threads(
                 lambda part: function(*arguments, self._pack(part[1])), self.tables(), self.precision
             )
-        elif len(self._pieces) == 1:
-            return function(*arguments, self._pieces[0])
         else:
-            parts = in_threads(lambda rows: function(*arguments, rows), self._pieces, self.precision)
+            run = side_by_side if len(self._pieces) <= default_device().workers else in_threads
+            parts = run(lambda rows: function(*arguments, rows), self._pieces, self.precision)
         sums, structure = None, None
         for part in parts:
             leaves, structure = jax.tree.flatten(part)

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -24,17 +24,23 @@ def from_every_process(local: Any) -> Any:
     return process_allgather(local)
 
 
+def _work(function: Callable[[Any], Any], item: Any, precision: Precision) -> Any:
+    with precision.scope():
+        return jax.block_until_ready(function(item))
+
+
+def side_by_side(function: Callable[[Any], Any], items: Sequence[Any], precision: Precision) -> list[Any]:
+    """`in_threads` for at most one item per core. This thread takes the first, which saves waking and waiting."""
+    others = [_pool().submit(_work, function, item, precision) for item in items[1:]]
+    return [_work(function, items[0], precision), *(other.result() for other in others)]
+
+
 def in_threads(function: Callable[[Any], Any], items: Iterable[Any], precision: Precision) -> Iterator[Any]:
     """`function` of each item, in order. Only a few items are drawn ahead, so a lazy source stays lazy."""
-
-    def work(item: Any) -> Any:
-        with precision.scope():
-            return jax.block_until_ready(function(item))
-
     pending: collections.deque[Future[Any]] = collections.deque()
     try:
         for item in items:
-            pending.append(_pool().submit(work, item))
+            pending.append(_pool().submit(_work, function, item, precision))
             if len(pending) > 2 * default_device().workers:
                 yield pending.popleft().result()
         while pending:

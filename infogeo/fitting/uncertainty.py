@@ -20,7 +20,7 @@ from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model, Summary
 from infogeo.models.pseudo import Fading
 from infogeo.models.regression_priors import FadingLine
-from infogeo.models.separation.priors import Guard
+from infogeo.models.separation import SourceSeparation
 from infogeo.numerics.compiling import briefly_compiled, is_tracing
 from infogeo.numerics.fixed_point import select
 from infogeo.numerics.linalg import regular_inverse
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 MOST_PARAMETERS = 2048
 _SHARES = {"weights", "probability"}
 _POSITIVE = {"variance", "rate", "shape", "scale", "concentration", "degrees", "degrees_of_freedom"}
-_POSITIVE |= {"noise_variance", "source_variances"}
 
 
 class _Fault(enum.IntEnum):
@@ -57,7 +56,7 @@ def _is_default(prior: Any) -> bool:
     """Whether the prior is only there to stop collapse, and so must not pass for information."""
 
     def is_guard(part: Any) -> bool:
-        return isinstance(part, Fading | FadingLine | Guard)
+        return isinstance(part, Fading | FadingLine)
 
     return any(map(is_guard, jax.tree.leaves(prior, is_leaf=is_guard)))
 
@@ -156,6 +155,8 @@ def require_kind(kind: str) -> None:
 def errors_or_reason(fit: "Fit", kind: str) -> tuple[dict[str, Any], str | None]:
     """The standard errors, and why they are NaN if that can be told."""
     require_kind(kind)
+    if isinstance(fit.model, SourceSeparation):
+        raise ValueError("Standard errors are not available for a source separation.")
     if fit.free_parameters > MOST_PARAMETERS:
         raise ValueError(
             f"Standard errors take at most {MOST_PARAMETERS} free parameters, since they need a square matrix of "

@@ -188,14 +188,12 @@ def test_text():
         result.predict([[1.0]])
 
 
-def test_a_scale_that_is_a_convention_is_held():
+def test_a_separation_refuses_standard_errors():
     rng = np.random.default_rng(0)
     x = rng.laplace(size=(1500, 2)) @ rng.normal(size=(2, 4)) + 0.3 * rng.normal(size=(1500, 4))
     result = ig.fit(ig.SourceSeparation(2, components=2), x)
-    errors = result.standard_errors()
-    assert_allclose(errors["mean"], x.std(0) / np.sqrt(1500), rtol=0.02)
-    # The noise alone fills two of the four directions.
-    assert_allclose(errors["noise_variance"], result.params["noise_variance"] / np.sqrt(1500), rtol=0.02)
+    with pytest.raises(ValueError, match="not available"):
+        result.standard_errors()
 
 
 def test_rows_that_changed_after_the_fit_are_refused():
