@@ -102,5 +102,7 @@ class SlicedRows(Rows):
         def on_shard(table: Table) -> PyTree:
             return jax.lax.psum(dataclasses.replace(self, table=table, axis=None).total(function), self.axis)
 
-        specs = {"in_specs": PartitionSpec(self.axis), "out_specs": PartitionSpec()}
-        return jax.shard_map(on_shard, mesh=self.mesh, check_vma=False, **specs)(self.table)
+        sharded, whole = PartitionSpec(self.axis), PartitionSpec()
+        return jax.shard_map(on_shard, mesh=self.mesh, in_specs=sharded, out_specs=whole, check_vma=False)(
+            self.table
+        )

@@ -179,7 +179,7 @@ def _device_rows(table: Table, precision: Precision, width: int) -> SlicedRows:
         )
         return SlicedRows(on_device, precision.dtype, block_rows)
     # The same devices with automatic axes, whichever kind the user's mesh has.
-    mesh, axis = Mesh(sharding.mesh.devices, sharding.mesh.axis_names), (*sharding.spec, None)[0]
+    mesh, axis = Mesh(np.asarray(sharding.mesh.devices), sharding.mesh.axis_names), (*sharding.spec, None)[0]
 
     def beside_the_data(field: Any) -> jax.Array:
         field = field if isinstance(field, jax.Array) else np.asarray(field, precision.dtype)

@@ -43,9 +43,7 @@ class Table(NamedTuple):
 
 def _as_field(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
-        return value.astype(np.result_type(value.dtype, np.float32) if value.dtype.kind == "f" else float).filled(
-            np.nan
-        )
+        return np.where(np.ma.getmaskarray(value), np.nan, as_array(value.data, name))
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix, and a dense array is required. Pass its `.toarray()`.")
     is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "index")
@@ -89,7 +87,7 @@ def is_chunked(model: Model, data: Any) -> bool:
             "a new iterator, or use ig.Online for a stream that can be read only once."
         )
     if isinstance(data, list | tuple):
-        first = data[0] if data else None
+        first: Any = data[0] if data else None
         return isinstance(first, dict) or (
             np.ndim(first) > 0 and hasattr(first, "shape") and not _is_one_row(model, first)
         )
@@ -107,7 +105,7 @@ def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
     first: dict[str, Any] = {}
 
     def one_pass() -> Iterator[Table]:
-        chunks = source() if callable(source) else source
+        chunks: Any = source() if callable(source) else source
         tables = (as_table(**chunk) if isinstance(chunk, dict) else as_table(chunk) for chunk in chunks)
         for index, table in enumerate(table for table in tables if table.rows):
             if table.layout != first.setdefault("layout", table.layout):

@@ -30,9 +30,9 @@ class Layout(NamedTuple):
 class Size(NamedTuple):
     """How much data there is."""
 
-    rows: Array
+    rows: Any
     """The sum of the weights."""
-    unit: Array
+    unit: Any
     """The weight of one observation: 1, unless the weights are too small to be counts."""
 
 

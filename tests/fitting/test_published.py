@@ -33,7 +33,9 @@ def test_default_starts_reach_the_gaussian_maximum(name, components, covariance)
 
 def test_wine_with_diagonal_covariances():
     x, values = load("wine_gmm_k3_diag")
-    assert ig.fit(gaussians(13, 3, "diag"), x, prior=None).log_likelihood == pytest.approx(values["loglik"], abs=1e-3)
+    assert ig.fit(gaussians(13, 3, "diag"), x, prior=None).log_likelihood == pytest.approx(
+        values["loglik"], abs=1e-3
+    )
 
 
 @pytest.mark.parametrize("covariance", ["tied", "full"])
