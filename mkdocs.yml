@@ -32,6 +32,7 @@ plugins:
         python:
           options:
             filters: ["!^_"]
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             show_source: false
             show_root_heading: true
             show_submodules: false
