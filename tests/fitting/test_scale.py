@@ -106,9 +106,22 @@ def test_the_layout_for_accelerators_gives_the_same_fit(monkeypatch):
     np.testing.assert_allclose(ig.fit(MIXTURE, X, tol=1e-11).params["covariance"], truth, atol=1e-9)
 
 
-@pytest.mark.parametrize("name", scale_cases.cases())
+def every_model():
+    codes = np.random.default_rng(0).integers(2, size=(500, 2))
+    parabola = ig.Curved(ig.families.Normal(), lambda u: jax.numpy.stack([u[0], -(u[0] ** 2) / 2]), [1.0])
+    return scale_cases.cases() | {
+        "family": (ig.families.Gamma(), {"data": np.exp(X[:, 0])}, None),
+        "student": (ig.StudentT(), {"data": X[:, 0]}, None),
+        "curved": (parabola, {"data": X[:, 0]}, None),
+        "log-linear": (ig.LogLinear((2, 2), [(0,), (1,)]), {"data": codes}, None),
+    }
+
+
+@pytest.mark.parametrize(
+    "name", ["mixture", "regression", "separation", "family", "student", "curved", "log-linear"]
+)
 def test_a_step_lowers_for_cuda_with_no_callback_and_at_full_precision(name):
-    model, given, _ = scale_cases.cases()[name]
+    model, given, _ = every_model()[name]
     given = {key: jax.numpy.asarray(array[:500], np.float32) for key, array in given.items()}
     text = (
         jax.jit(lambda given: ig.fit(model, **given).params)
