@@ -93,7 +93,7 @@ def assemble(problem: Problem, source: Source, search: Search, survey: Survey, t
     )
 
 
-def report(result: Fit, explain: Any, tol: float) -> None:
+def report(result: Fit, explain: Any, tol: float | None) -> None:
     """Warn or raise for an eager fit. `explain()` names a cause in the data, if there is one."""
     status = result.status
     if status == Status.CONVERGED or (status == Status.BOUNDARY and result.converged):

@@ -214,5 +214,5 @@ def fit(
     result, explain = attempt(source)
     if may_widen and result.status in _ROUNDING_MAY_CAUSE:
         result, explain = attempt(open_source(model, data, extras, np.float64))
-    report(result, explain, -1 if tol is None else tol)
+    report(result, explain, tol)
     return result

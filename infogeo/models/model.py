@@ -90,7 +90,6 @@ class Model(Module):
 
     starts: ClassVar[int] = 1
     """The default number of starts."""
-    accelerates: ClassVar[bool] = True
     converged_on_boundary: ClassVar[bool] = False
     """Whether a best point on the boundary counts as converged."""
 
@@ -101,7 +100,7 @@ class Model(Module):
 
     def is_accelerated(self, prior: Any) -> bool:
         """Whether quasi-Newton leaps help under this prior."""
-        return self.accelerates
+        return True
 
     def summarise(self, params: PyTree, block: Block) -> Summary:
         weights = block.weights
