@@ -76,3 +76,10 @@ def test_float32_round_trip():
     back = family.to_natural(family.to_expectation(theta))
     assert back.dtype == np.float32
     np.testing.assert_allclose(back + 1, theta + 1, rtol=2e-3)
+
+
+@pytest.mark.parametrize("family", [from_psi("normal"), ig.families.Normal()], ids=["psi", "built-in"])
+def test_the_dual_potential_of_a_normal_is_minus_its_entropy(family):
+    mean, variance = np.array([1.5, -4.0]), np.array([2.0, 0.01])
+    potential = family.dual_potential(np.stack([mean, mean**2 + variance], 1))
+    np.testing.assert_allclose(potential, -np.log(2 * np.pi * np.e * variance) / 2, rtol=1e-10)
