@@ -174,6 +174,15 @@ class ExponentialFamily(Audited):
     def _support_of(self, column: int) -> str:
         return f"{self.name} needs {self.support}"
 
+    # What a fit keeps of a point, and reads off it
+
+    def _psi_and_expectation(self, theta: Array) -> tuple[Array, Array]:
+        return jax.value_and_grad(self._psi)(theta)
+
+    def _covariance_times(self, theta: Array, eta: Array, v: Array) -> Array:
+        """`_metric_product`, for a point whose η is at hand and whose mean is near 0."""
+        return self._metric_product(theta, v)
+
     # Changes of units that map the family onto itself. By default there are none.
 
     @property

@@ -296,8 +296,19 @@ class FullNormal(Gaussian):
         return self._from_moments(params["mean"], jnp.where(symmetric, covariance + covariance.T, jnp.nan) / 2)
 
     def _to_expectation(self, theta: Array) -> Array:
-        mean, covariance = self._moments(theta)
-        return jnp.concatenate([mean, covariance[self._pairs] + self._cross(mean, mean)])
+        return self._psi_and_expectation(theta)[1]
+
+    def _psi_and_expectation(self, theta: Array) -> tuple[Array, Array]:
+        covariance, log_det = invert(self._precision(theta))
+        mean = covariance @ theta[: self.size]
+        psi = (theta[: self.size] @ mean - log_det + self.size * _LOG_2PI) / 2
+        return psi, jnp.concatenate([mean, covariance[self._pairs] + self._cross(mean, mean)])
+
+    def _covariance_times(self, theta: Array, eta: Array, v: Array) -> Array:
+        mean, covariance, change = eta[: self.size], self._spread(self._central(eta)), self._precision(v)
+        shift = covariance @ (v[: self.size] - change @ mean)
+        stretch = -(covariance @ change @ covariance)[self._pairs]
+        return jnp.concatenate([shift, stretch + self._cross(shift, mean) + self._cross(mean, shift)])
 
     def _distance(self, p: Array, q: Array) -> Array:
         # Affine maps preserve it, and θ keeps most digits where the narrower end is the standard normal.

@@ -15,7 +15,7 @@ from infogeo.fitting.sources import Source
 from infogeo.fitting.survey import Survey
 from infogeo.geometry.pointwise import poison
 from infogeo.models.rows import Rows
-from infogeo.numerics.compiling import briefly_compiled
+from infogeo.numerics.compiling import barely_compiled, briefly_compiled
 from infogeo.numerics.fixed_point import Search, attach_gradient, is_failure
 from infogeo.numerics.status import DegenerateError, FitWarning, Status
 
@@ -54,7 +54,7 @@ def _differentiable(problem: Problem, rows: Rows, point: PyTree) -> tuple[PyTree
     return point, model.e_step(point, rows).log_likelihood
 
 
-@briefly_compiled
+@barely_compiled
 def _assemble(problem: Problem, search: Search, survey: Survey, tol: Array, tidy: bool) -> Fit:
     model, status = problem.model, search.status(tol)
     state = model.tidy(search.point) if tidy else search.point

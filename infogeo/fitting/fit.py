@@ -26,7 +26,7 @@ from infogeo.fitting.survey import Survey, gap_bound, take_survey
 from infogeo.models.convert import as_model
 from infogeo.models.model import Model
 from infogeo.numerics import fixed_point
-from infogeo.numerics.compiling import briefly_compiled
+from infogeo.numerics.compiling import barely_compiled
 from infogeo.numerics.fixed_point import Search
 from infogeo.numerics.status import Status
 
@@ -34,7 +34,7 @@ _DEFAULT_TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 2e-5}
 _MANY_ROWS = 60_000
 _ROUNDING_MAY_CAUSE = (Status.UNBOUNDED, Status.COLLAPSED, Status.STALLED, Status.IMPRECISE, Status.INFEASIBLE)
 
-_restart = briefly_compiled(fixed_point.begin)
+_restart = barely_compiled(fixed_point.begin)
 
 
 class Interrupted(KeyboardInterrupt):

@@ -17,7 +17,7 @@ from infogeo.geometry.pointwise import has_nan
 from infogeo.models.model import Model, Size, Step
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics import fixed_point
-from infogeo.numerics.compiling import briefly_compiled
+from infogeo.numerics.compiling import barely_compiled
 from infogeo.numerics.fixed_point import Search, is_failure
 from infogeo.numerics.status import DegenerateError
 
@@ -33,23 +33,23 @@ def with_pilots(model: Model, rows: Rows) -> Model:
     )
 
 
-@briefly_compiled
+@barely_compiled
 def _fit_pilots(model: Model, rows: Rows) -> list[Step]:
     return [with_pilots(pilot, rows).pilot_fit(rows, _key()) for pilot in model.pilots]
 
 
-@briefly_compiled
+@barely_compiled
 def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Size]) -> tuple[Model, list[Any]]:
     model = model.with_pilots(fits, rows)
     return model, [model.default_prior(rows, size) for size in sizes]
 
 
-@briefly_compiled
+@barely_compiled
 def _bound(model: Model, prior: Any, rows: Rows) -> Any:
     return model.bind(prior, model.template(rows, _key()))
 
 
-@briefly_compiled
+@barely_compiled
 def _flat(rows: Rows) -> Block:
     return rows.flat()
 
@@ -88,13 +88,13 @@ def prepare(
     return model, bound, bound
 
 
-@briefly_compiled
+@barely_compiled
 def _place(model: Model, accelerate: bool, named: dict[str, Array], rows: Rows) -> Search:
     like = model.template(rows, _key())
     return fixed_point.begin(model, model.placed(model.named(like) | named, like), accelerate)
 
 
-@briefly_compiled
+@barely_compiled
 def _named_template(model: Model, rows: Rows) -> dict[str, Array]:
     return model.named(model.template(rows, _key()))
 

@@ -7,13 +7,14 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
 from infogeo.geometry.pointwise import poison
 from infogeo.geometry.potential import GivenPotential
-from infogeo.models import missing
+from infogeo.models import contractions, missing
 from infogeo.models.constraints import Constraint, constraint_on
 from infogeo.models.degeneracy import explain_degenerate
 from infogeo.models.model import Form, Layout, Model, Step, Summary
@@ -75,8 +76,7 @@ class FamilyModel(Model):
 
     @property
     def _is_wide(self) -> bool:
-        """Whether forming T costs more than the products that `_dot_statistics` does instead."""
-        return isinstance(self.family, FullNormal) and self.family.columns > 96
+        return isinstance(self.family, FullNormal) and self.family.columns > contractions.WIDE
 
     # The e-step
 
@@ -91,16 +91,16 @@ class FamilyModel(Model):
         """The observed `sums`, plus what the missing cells are expected to add."""
         return missing.expected_sums(self.family, theta, weights, z, self.gaps, sums) if self.gaps else sums
 
-    def _measure(self, frame: Frame, block: Block) -> Array:
-        return frame.measure(block.x) if self.family._movable.any() else block.x
+    def _measure(self, frame: Frame, x: Array) -> Array:
+        return frame.measure(x) if self.family._movable.any() else x
 
     def log_prob(self, params: Placed, block: Block) -> Array:
-        z = self._measure(params.frame, block)
+        z = self._measure(params.frame, block.x)
         products = self.family._dot_statistics(params.theta, z, self.gaps > 0)
         return self._kernel(params.theta, params.frame, z, products) - params.log_normalizer
 
     def statistics(self, params: Placed, block: Block) -> Array:
-        z = self._measure(params.frame, block)
+        z = self._measure(params.frame, block.x)
         sums = self.family._sum_statistics(block.weights, z, self.gaps > 0)
         return self._filled(params.theta, block.weights, z, sums)
 
@@ -125,15 +125,24 @@ class FamilyModel(Model):
         thetas, constants = jax.vmap(lambda one: family._move_natural(one.theta, one.frame.within(common)))(stack)
         constants -= jax.vmap(lambda one: one.log_normalizer)(stack)
 
-        def log_prob(block: Block) -> Array:
-            z = self._measure(common, block)
-            products = thetas @ family._statistics(z, gaps)
-            return jax.vmap(self._kernel, (0, None, None, 0))(thetas, common, z, products) + constants[:, None]
+        shift, factor = common.shift[:, None], 1 / common.scale[:, None]
 
-        def statistics(block: Block, weights: Array) -> Array:
-            z = self._measure(common, block)
-            return jax.vmap(self._filled, (0, 0, None, 0))(
-                thetas, weights, z, weights @ family._statistics(z, gaps).T
+        def measure(x: Array) -> Array:  # with its factor made outside the pass, so that XLA forms T only once
+            return (x - shift) * factor if family._movable.any() else x
+
+        given = family, thetas, measure
+        dot, sums, packed = contractions.by_features(*given, True) if gaps else contractions.fastest(*given)
+
+        def log_prob(block: Block) -> Array:
+            kernel = jax.vmap(self._kernel, (0, None, None, 0))
+            return kernel(thetas, common, measure(block.x), dot(block.x)) + constants[:, None]
+
+        def statistics(block: Block, weights: Array) -> PyTree:
+            observed = sums(block.x, weights)
+            return (
+                jax.vmap(self._filled, (0, 0, None, 0))(thetas, weights, measure(block.x), observed)
+                if gaps
+                else observed
             )
 
         def move_home(one: Placed, sums: Array, count: Array, cancellation: Array) -> Array:
@@ -142,14 +151,16 @@ class FamilyModel(Model):
             return count * (eta + 8 * jnp.finfo(eta.dtype).eps * cancellation * (one.eta - eta))
 
         return Form(
-            log_prob, statistics, lambda sums, counts: jax.vmap(move_home)(stack, sums, counts, cancellation)
+            log_prob,
+            statistics,
+            lambda sums, counts: jax.vmap(move_home)(stack, packed(sums), counts, cancellation),
         )
 
     def with_form(self, stack: Placed, use: Callable[[Form], Any], local: bool = False) -> Any:
         own_frames = super().with_form
         if not self.family._movable.any():
             return use(self._product_form(stack, jax.tree.map(lambda leaf: leaf[0], stack.frame), 0 * stack.psi))
-        if local or self._is_wide:
+        if local or (self._is_wide and self.gaps):
             return own_frames(stack, use)
         common, cancellation, limit = self._common_frame(stack)
         return jax.lax.cond(
@@ -224,7 +235,7 @@ class FamilyModel(Model):
         return Placed.at(self.family, frame, jnp.asarray(self.family.example, mean.dtype))
 
     def landmarks(self, params: Placed, block: Block) -> Array:
-        return self.family._landmarks(self._measure(params.frame, block), self.gaps > 0)
+        return self.family._landmarks(self._measure(params.frame, block.x), self.gaps > 0)
 
     def near(self, params: Placed, row: Block) -> Placed:
         shift = jnp.where(self.family._movable & ~jnp.isnan(row.x), row.x, params.frame.shift)
@@ -257,7 +268,7 @@ class FamilyModel(Model):
         return Placed.at(self.family, base.frame, poison(theta, inside))
 
     def lower(self, base: Placed, tangent: Array) -> Array:
-        return self.family._metric_product(base.theta, tangent)
+        return self.family._covariance_times(base.theta, base.eta, tangent)
 
     def rounding(self, params: Placed) -> Array:
         terms = 4 + jnp.linalg.norm(params.theta * params.eta) + jnp.abs(params.psi)
@@ -297,7 +308,7 @@ class FamilyModel(Model):
         return params.eta
 
     def expected_cells(self, params: Placed, block: Block) -> Array:
-        return missing.expected_cells(self.family, params.theta, params.frame, self._measure(params.frame, block))
+        return missing.expected_cells(self.family, params.theta, params.frame, self._measure(params.frame, block.x))
 
     def as_cells(self, expected: Array) -> Array:
         return missing.as_cells(self.family, expected)

@@ -22,7 +22,7 @@ class Placed(NamedTuple):
 
     @classmethod
     def at(cls, family: ExponentialFamily, frame: Frame, theta: Array) -> "Placed":
-        return cls(frame, theta, *jax.value_and_grad(family._psi)(theta))
+        return cls(frame, theta, *family._psi_and_expectation(theta))
 
     @classmethod
     def from_params(cls, family: ExponentialFamily, named: dict[str, Array], near: Frame) -> "Placed":

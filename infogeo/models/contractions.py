@@ -1,0 +1,95 @@
+"""The two products of a pass, Θ·T and R·Tᵀ, in the order of operations that suits their shape."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import PyTree
+
+from infogeo.families.exponential import ExponentialFamily
+from infogeo.families.normal import FullNormal
+
+WIDE = 96  # columns beyond which a block of a full normal's T is too large to form
+_BY_ROWS = 48  # columns from which transposing a block costs more than it gains
+_PANEL = 32
+
+Measure = Callable[[Array], Array]
+
+
+class Contraction(NamedTuple):
+    """For a stack of points θ, and blocks x of shape (columns, rows)."""
+
+    dot: Callable[[Array], Array]
+    """θ·T of each point and row."""
+    sums: Callable[[Array, Array], PyTree]
+    """Given a weight per point and row, something that adds over blocks."""
+    packed: Callable[[PyTree], Array] = lambda sums: sums
+    """Those sums as Σ weight · T, shape (points, dim)."""
+
+
+def by_features(family: ExponentialFamily, thetas: Array, measure: Measure, gaps: bool) -> Contraction:
+    """T with the rows last, so that a few columns still vectorise."""
+    return Contraction(
+        lambda x: thetas @ family._statistics(measure(x), gaps),
+        lambda x, weights: weights @ family._statistics(measure(x), gaps).T,
+    )
+
+
+def _by_rows(family: ExponentialFamily, thetas: Array, measure: Measure) -> Contraction:
+    """T with the rows first, as the data lie in memory."""
+
+    def statistics(x: Array) -> Array:
+        return jax.vmap(lambda row: family._statistics(measure(row[:, None]))[:, 0])(x.T)
+
+    return Contraction(lambda x: (statistics(x) @ thetas.T).T, lambda x, weights: weights @ statistics(x))
+
+
+def _materialised(measure: Measure, x: Array) -> Array:
+    """`measure(x)`, behind a branch: XLA would otherwise transpose the block anew for each of its uses."""
+    return jax.lax.cond(jnp.isnan(x[0, 0]), lambda: jnp.full_like(x, jnp.nan), lambda: measure(x))
+
+
+def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contraction:
+    """Quadratic forms without T: the points' lower triangles are stacked, a panel of their rows at a time."""
+    count, size = len(thetas), family.size
+    number = min(4, -(-size // _PANEL))
+    panels = list(itertools.pairwise(size * index // number for index in range(number + 1)))
+    triangles = jnp.tril(jax.vmap(family._spread)(thetas[:, size:]))
+    stacked = [triangles[:, first:last, :last].reshape(-1, last) for first, last in panels]
+
+    def dot(x: Array) -> Array:
+        z = _materialised(measure, x)
+        terms = (
+            (matrix @ z[:last]).reshape(count, last - first, -1) * z[first:last]
+            for matrix, (first, last) in zip(stacked, panels, strict=True)
+        )
+        return sum((term.sum(1) for term in terms), thetas[:, :size] @ z)
+
+    def sums(x: Array, weights: Array) -> PyTree:
+        z = _materialised(measure, x)
+        weighted = ((weights[:, None] * z[first:last]).reshape(-1, z.shape[1]) for first, last in panels)
+        return weights @ z.T, [left @ z[:last].T for left, (_, last) in zip(weighted, panels, strict=True)]
+
+    def packed(sums: PyTree) -> Array:
+        lines = [jnp.pad(panel, ((0, 0), (0, size - panel.shape[1]))).reshape(count, -1, size) for panel in sums[1]]
+        return jnp.concatenate([sums[0], jnp.concatenate(lines, 1)[:, *family._pairs]], 1)
+
+    return Contraction(dot, sums, packed)
+
+
+def fastest(family: ExponentialFamily, thetas: Array, measure: Measure) -> Contraction:
+    """The best contraction for complete rows."""
+    columns = family.columns
+    if not isinstance(family, FullNormal):
+        return (
+            _by_rows(family, thetas, measure)
+            if columns >= _BY_ROWS
+            else by_features(family, thetas, measure, False)
+        )
+    # Forming T costs about as much as its products with a fifth as many points as there are columns.
+    if columns > min(WIDE, max(16, 5 * len(thetas))):
+        return _by_panels(family, thetas, measure)
+    return by_features(family, thetas, measure, False)
