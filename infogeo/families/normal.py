@@ -136,8 +136,17 @@ class Gaussian(NamedFamily):
         return (self.size * (_LOG_2PI + 1) - self._invert(self._precision(theta))[1]) / 2
 
     def _sample(self, key: Array, theta: Array) -> Array:
-        mean, spread = self._moments(theta)
-        return (mean + jnp.sqrt(spread) * jax.random.normal(key, mean.shape, mean.dtype)).reshape(self.event_shape)
+        return self._sample_each(key, theta[None], jnp.zeros(1, jnp.int32)).reshape(self.event_shape)
+
+    def _sample_each(self, key: Array, thetas: Array, labels: Array) -> Array:
+        """A draw from each labelled point, shape (labels, columns)."""
+        means, spreads = jax.vmap(self._moments)(thetas)
+        return means[labels] + self._coloured(
+            jax.random.normal(key, (len(labels), self.size), means.dtype), spreads, labels
+        )
+
+    def _coloured(self, noise: Array, spreads: Array, labels: Array) -> Array:
+        return noise * jnp.sqrt(spreads).reshape(len(spreads), -1)[labels]
 
     def _landmarks(self, z: Array, gaps: bool = False) -> Array:
         return z
@@ -348,9 +357,13 @@ class FullNormal(Gaussian):
 
         return jax.vmap(one_row, -1)(z)
 
-    def _sample(self, key: Array, theta: Array) -> Array:
-        mean, covariance = self._moments(theta)
-        return mean + jnp.linalg.cholesky(covariance) @ jax.random.normal(key, mean.shape, mean.dtype)
+    def _coloured(self, noise: Array, spreads: Array, labels: Array) -> Array:
+        roots = jax.lax.map(jnp.linalg.cholesky, spreads)
+        if len(roots) > min(16, self.size):
+            return jnp.sum(roots[labels] * noise[:, None], 2)
+        # One matrix product with every root is faster than a small one for each row.
+        every = (noise @ roots.reshape(-1, self.size).T).reshape(len(noise), len(roots), -1)
+        return every[jnp.arange(len(noise)), labels]
 
 
 _BY_COVARIANCE = {"full": FullNormal, "diag": DiagonalNormal, "spherical": SphericalNormal}

@@ -9,6 +9,7 @@ from jax import Array
 
 from infogeo.families.exponential import NamedFamily
 from infogeo.families.round_geodesics import log_ratio_size
+from infogeo.numerics.logarithm import log
 from infogeo.numerics.newton import Root
 from infogeo.numerics.special import log_gamma, log_minus_digamma, polygamma
 from infogeo.numerics.status import Status
@@ -83,7 +84,7 @@ class Gamma(NamedFamily):
         return np.array([1.0, -1.0])
 
     def _psi(self, theta: Array) -> Array:
-        return log_gamma(theta[0] + 1) - (theta[0] + 1) * jnp.log(-theta[1])
+        return log_gamma(theta[0] + 1) - (theta[0] + 1) * log(-theta[1])
 
     def _metric(self, p: Array) -> Array:
         shape, scale = p[0] + 1, -1 / p[1]
@@ -119,7 +120,7 @@ class Gamma(NamedFamily):
         return jnp.stack([params["shape"] - 1, -params["rate"]])
 
     def _statistic(self, x: Array) -> Array:
-        return jnp.stack([jnp.log(x), x])
+        return jnp.stack([log(x), x])
 
     def _supports(self, x: Array) -> Array:
         return x >= 0

@@ -10,6 +10,7 @@ from jax import Array
 
 from infogeo.families.counts import positive_count
 from infogeo.families.exponential import NamedFamily
+from infogeo.numerics.logarithm import log
 from infogeo.numerics.newton import Root
 from infogeo.numerics.special import digamma_rise, log_gamma, polygamma
 from infogeo.numerics.status import Status
@@ -146,7 +147,7 @@ class Dirichlet(NamedFamily):
         return params["concentration"] - 1
 
     def _statistic(self, x: Array) -> Array:
-        return jnp.log(x)
+        return log(x)
 
     def _supports(self, x: Array) -> Array:
         return jnp.all(x >= 0) & (jnp.abs(x.sum() - 1) <= _SUM_TOLERANCE)

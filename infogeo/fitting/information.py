@@ -117,7 +117,7 @@ def _simulated(model: Model, state: PyTree, weight: Array) -> Array:
     chart, (blocks, rows) = FlatChart(model, state), _DRAWS
 
     def add(total: Array, key: Array) -> tuple[Array, None]:
-        draws = jax.vmap(lambda key: model.draw(key, state))(jax.random.split(key, rows))
+        draws = model.draws(key, state, rows)
         block = Block(draws.reshape(rows, -1).T.astype(total.dtype), jnp.ones(rows, total.dtype))
         scores = chart.matrix(jax.linearize(lambda t: model.log_prob(chart.point(t), block), chart.origin)[1])
         return total + scores.T @ scores, None

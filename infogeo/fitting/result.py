@@ -4,13 +4,13 @@ import math
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.fitting import describing, fitted_rows, prediction, saving, uncertainty
+from infogeo.fitting.drawing import draw_rows
 from infogeo.fitting.schema import Schema
 from infogeo.fitting.scoring import score_rows
 from infogeo.fitting.sources import Source
@@ -19,13 +19,7 @@ from infogeo.fitting.tabulate import tabulate
 from infogeo.models.model import Layout, Model
 from infogeo.models.rows import Rows
 from infogeo.numerics.module import Module
-from infogeo.numerics.precision import evaluate, is_traced
-
-
-def _draws(owner: tuple[Model, tuple[int, ...]], key: Array, state: PyTree) -> Array:
-    model, shape = owner
-    draws = jax.vmap(lambda key: model.draw(key, state))(jax.random.split(key, math.prod(shape)))
-    return draws.reshape(shape + draws.shape[1:])
+from infogeo.numerics.precision import is_traced
 
 
 class Fit(Module):
@@ -93,7 +87,8 @@ class Fit(Module):
     def sample(self, key: Array, shape: int | tuple[int, ...] = ()) -> Any:
         """Draws from the fitted distribution."""
         shape = (shape,) if isinstance(shape, int) else tuple(shape)
-        return self.schema.decode(evaluate(_draws, (self.model, shape), key, self.state))
+        draws = draw_rows(type(self.model).draws, self.model, key, self.state, math.prod(shape))
+        return self.schema.decode(draws.reshape(shape + draws.shape[1:]))
 
     @property
     def bic(self) -> Any:

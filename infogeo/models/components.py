@@ -11,10 +11,10 @@ from jaxtyping import PyTree
 
 from infogeo.models.model import Form, Layout, Model, Step, Summary, as_step
 from infogeo.models.rows import Block, Rows
-from infogeo.numerics.module import Module
+from infogeo.numerics.module import Internal
 
 
-class Components(Module):
+class Components(Internal):
     """A "stack" holds every component's params, and likewise its statistics, tangent or prior."""
 
     count: int = eqx.field(static=True)
@@ -80,7 +80,7 @@ class Components(Module):
         """The responsibilities of the first m-step, given each row's group."""
         return members
 
-    def draw(self, key: Array, stack: PyTree, label: Array) -> Array:
+    def draws(self, key: Array, stack: PyTree, labels: Array) -> Array:
         raise NotImplementedError
 
 
@@ -106,7 +106,8 @@ class Copies(Components):
         return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, (self.count, *jnp.shape(leaf))), per_model[0])
 
     def adapted(self, layout: Layout) -> Components:
-        return Copies(self.count, self.model.adapted(layout))
+        model = self.model.adapted(layout)
+        return self if model is self.model else Copies(self.count, model)
 
     def log_base(self, block: Block) -> Array:
         return self.model.log_base(block)
@@ -136,8 +137,8 @@ class Copies(Components):
     def landmarks(self, per_model: tuple[PyTree, ...], block: Block) -> Array:
         return self.model.landmarks(per_model[0], block)
 
-    def draw(self, key: Array, stack: PyTree, label: Array) -> Array:
-        return self.model.draw_from(key, stack, label)
+    def draws(self, key: Array, stack: PyTree, labels: Array) -> Array:
+        return self.model.draws_from(key, stack, labels)
 
 
 class Assorted(Components):
@@ -217,8 +218,9 @@ class Assorted(Components):
     def start_shares(self, members: Array) -> Array:
         return members + 0.02  # unlike models cannot pool their summaries, so every row counts a little
 
-    def draw(self, key: Array, stack: PyTree, label: Array) -> Array:
-        return self.gather(lambda model, one: model.draw(key, one), stack)[label]
+    def draws(self, key: Array, stack: PyTree, labels: Array) -> Array:
+        each = self.gather(lambda model, one: model.draws(key, one, len(labels)), stack)
+        return each[labels, jnp.arange(len(labels))]
 
 
 class _OnItsSupport(Model):

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
-from infogeo.families.normal import FullNormal
+from infogeo.families.normal import FullNormal, Gaussian
 from infogeo.geometry.pointwise import poison
 from infogeo.geometry.potential import GivenPotential
 from infogeo.models import contractions, missing
@@ -51,7 +51,8 @@ class FamilyModel(Model):
                 f"{family.name} expects data of shape {expected}, one row per observation, but a row has shape "
                 f"{layout.shape}.{hint}"
             )
-        return FamilyModel(family, layout.gaps, self.constraint)
+        is_set = family is self.family and layout.gaps == self.gaps
+        return self if is_set else FamilyModel(family, layout.gaps, self.constraint)
 
     def readable(self, block: Block) -> Array:
         x = block.x
@@ -316,14 +317,11 @@ class FamilyModel(Model):
     def free_parameters(self, params: Placed) -> int:
         return self.family.dim
 
-    def draw_from(self, key: Array, stack: Placed, label: Array) -> Array:
-        if not isinstance(self.family, FullNormal):
-            return super().draw_from(key, stack, label)
-        # Factorised before a component is picked, so once for all draws instead of once for each.
-        means, covariances = jax.vmap(self.family._moments)(stack.theta)
-        noise = jax.random.normal(key, means.shape[1:], means.dtype)
-        z = means[label] + jnp.sum(jax.lax.map(jnp.linalg.cholesky, covariances)[label] * noise, 1)
-        return stack.frame.shift[label] + stack.frame.scale[label] * z
+    def draws_from(self, key: Array, stack: Placed, labels: Array) -> Array:
+        if not isinstance(self.family, Gaussian):
+            return super().draws_from(key, stack, labels)
+        z = self.family._sample_each(key, stack.theta, labels)
+        return (stack.frame.shift[labels] + stack.frame.scale[labels] * z).reshape(-1, *self.family.event_shape)
 
     def draw(self, key: Array, params: Placed) -> Array:
         z = self.family._sample(key, params.theta).astype(params.theta.dtype)

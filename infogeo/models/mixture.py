@@ -19,6 +19,7 @@ from infogeo.models.mixture_prior import MixturePrior, bind_mixture_prior
 from infogeo.models.model import Form, Layout, Model, Size, Step, Summary
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.fixed_point import is_failure
+from infogeo.numerics.logarithm import log
 from infogeo.numerics.precision import as_leaf, is_traced
 from infogeo.numerics.status import Status
 
@@ -46,7 +47,7 @@ def _responsibilities(joint: Array, labels: Array | None) -> tuple[Array, Array,
     top = jax.lax.stop_gradient(joint.max(0))
     masses = jnp.exp(joint - top)
     total = masses.sum(0)
-    return top + jnp.log(total), masses, total
+    return top + log(total), masses, total
 
 
 def _frozen_weights(weights: Any, components: int) -> Any:
@@ -110,7 +111,8 @@ class Mixture(Model):
     # The data
 
     def adapted(self, layout: Layout) -> Model:
-        return self._replace("parts", self.parts.adapted(layout._replace(labels=False)))
+        parts = self.parts.adapted(layout._replace(labels=False))
+        return self if parts is self.parts else self._replace("parts", parts)
 
     def readable(self, block: Block) -> Array:
         cells = jnp.stack([model.readable(block) for model in self.parts.models])
@@ -328,10 +330,14 @@ class Mixture(Model):
         return self.parts.free_parameters(params.stack) + (self.components - 1) * (self.weights is None)
 
     def draw(self, key: Array, params: MixtureParams) -> Array:
-        return self.draw_labelled(key, params)[0]
+        return self.draws(key, params, 1)[0]
 
-    def draw_labelled(self, key: Array, params: MixtureParams) -> tuple[Array, Array]:
-        """One observation, and the component that it came from."""
+    def draws(self, key: Array, params: MixtureParams, count: int) -> Array:
+        return self.labelled_draws(key, params, count)[0]
+
+    def labelled_draws(self, key: Array, params: MixtureParams, count: int) -> tuple[Array, Array]:
+        """Observations, and the components that they came from."""
         choice, key = jax.random.split(key)
-        label = jax.random.categorical(choice, params.log_weights)
-        return self.parts.draw(key, params.stack, label), label
+        edges = jnp.cumsum(jnp.exp(params.log_weights))[:-1]
+        labels = jnp.sum(edges[:, None] <= jax.random.uniform(choice, (count,), edges.dtype), 0, dtype=jnp.int32)
+        return self.parts.draws(key, params.stack, labels), labels

@@ -11,7 +11,7 @@ from jax.flatten_util import ravel_pytree
 from jaxtyping import PyTree
 
 from infogeo.models.rows import Block, Rows
-from infogeo.numerics.module import Module
+from infogeo.numerics.module import Internal
 from infogeo.numerics.status import Status
 
 
@@ -62,7 +62,7 @@ class Form(NamedTuple):
     """Applied to the sums over blocks, and linear in them."""
 
 
-class Model(Module):
+class Model(Internal):
     """Something that `ig.fit` can fit. A subclass writes the first four methods; the rest have defaults.
 
     `params` is any PyTree of floating-point arrays, best unconstrained. By default it is a dict, and it is
@@ -269,6 +269,10 @@ class Model(Module):
         """One observation."""
         raise ValueError(f"{type(self).__name__} cannot draw observations.")
 
+    def draws(self, key: Array, params: PyTree, count: int) -> Array:
+        """`count` observations. Override it where drawing them together is faster."""
+        return jax.vmap(lambda key: self.draw(key, params))(jax.random.split(key, count))
+
     # As a mixture's component. A "stack" is params with a leading axis over the components.
 
     def landmarks(self, params: PyTree, block: Block) -> Array:
@@ -294,8 +298,10 @@ class Model(Module):
     def update_stack(self, stack: PyTree, summaries: Summary, priors: Any) -> Step:
         return jax.vmap(lambda *own: as_step(self.update(*own)))(stack, summaries, priors)
 
-    def draw_from(self, key: Array, stack: PyTree, label: Array) -> Array:
-        return self.draw(key, jax.tree.map(lambda leaf: leaf[label], stack))
+    def draws_from(self, key: Array, stack: PyTree, labels: Array) -> Array:
+        """One observation from each labelled component."""
+        chosen = jax.tree.map(lambda leaf: leaf[labels], stack)
+        return jax.vmap(self.draw)(jax.random.split(key, len(labels)), chosen)
 
     def stack_rounding(self, stack: PyTree) -> Array:
         return jax.vmap(self.rounding)(stack).max()

@@ -11,13 +11,13 @@ from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
 from infogeo.models.placed import Placed
 from infogeo.models.rows import Block, resolution, weighted_spread
-from infogeo.numerics.module import Module
+from infogeo.numerics.module import Internal
 from infogeo.priors.prior import penalty
 
 _FLOOR = 1e-9  # the most that the floor counts for, in observations
 
 
-class Pull(Module):
+class Pull(Internal):
     """A prior on one family's point."""
 
     def penalty(self, family: ExponentialFamily, point: Placed) -> Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
-from infogeo.numerics.module import Module
+from infogeo.numerics.module import Internal
 
 
 class Block(NamedTuple):
@@ -24,7 +24,7 @@ class Block(NamedTuple):
     """Known components, as floats; negative where unknown."""
 
 
-class Rows(Module):
+class Rows(Internal):
     """Rows on a device."""
 
     @property

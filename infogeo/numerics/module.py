@@ -1,4 +1,6 @@
-"""The base of infogeo's objects."""
+"""The bases of infogeo's objects."""
+
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -10,3 +12,15 @@ class Module(eqx.Module):
     def __hash__(self) -> int:
         leaves, structure = jax.tree.flatten(self)
         return hash((structure, *map(id, leaves)))
+
+    if not TYPE_CHECKING:
+
+        def __getattribute__(self, name: str) -> Any:
+            # Equinox makes a PyTree of each bound method, at 30 µs a call. Only a public one is passed around.
+            return (object if name[0] == "_" else eqx.Module).__getattribute__(self, name)
+
+
+class Internal(Module):
+    """A module whose methods only infogeo calls, so that none need be a PyTree."""
+
+    __getattribute__ = object.__getattribute__

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from infogeo.numerics.logarithm import log, log1p
+
 # B₂, B₄, …, B₁₆. From x = 8 on, the asymptotic series that they give are exact to rounding.
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
 _SHIFT = 10
@@ -20,14 +22,24 @@ def _asymptotic_tail(order: int, x: Array) -> Array:
     return total
 
 
+def _over_shifts(*starts: Array) -> Array:
+    """Σₖ 1 / Π(start + k) for k from 1 to `_SHIFT` − 1, as one fraction: each division would be its own kernel."""
+    units = [1 / (start + 1) for start in starts]  # these keep the denominator from overflowing
+    top = bottom = 1
+    for step in range(1, _SHIFT - 1):
+        factor = math.prod(1 + step * unit for unit in units)
+        top, bottom = top * factor + bottom, bottom * factor
+    return math.prod(units) * (top / bottom)
+
+
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))
 def polygamma(order: int, x: Array) -> Array:
     """The derivative of log Γ of that order plus one, for x > 0; NaN elsewhere. Order 0 is digamma."""
     far = x + _SHIFT
-    near = math.factorial(order) * sum((x + step) ** -(order + 1) for step in range(_SHIFT))
+    near = math.factorial(order) * (x ** -(order + 1) + _over_shifts(*[x] * (order + 1)))
     tail = math.factorial(order) / (2 * far) + _asymptotic_tail(order, far)
     if order == 0:
-        value = jnp.log(far) - tail - near
+        value = log(far) - tail - near
     else:
         value = (-1) ** (order + 1) * (near + (math.factorial(order - 1) + tail) * far**-order)
     return jnp.where(x > 0, value, jnp.nan)
@@ -45,10 +57,10 @@ def digamma(x: Array) -> Array:
 @jax.custom_jvp
 def digamma_rise(x: Array, rise: Array) -> Array:
     """digamma(x + rise) − digamma(x), without the cancellation at a small rise."""
-    near = sum(rise / (x + step) / (x + rise + step) for step in range(_SHIFT))
+    near = rise / x / (x + rise) + rise * _over_shifts(x, x + rise)
     low, high = x + _SHIFT, x + rise + _SHIFT
     tails = rise / (2 * low) / high + (_asymptotic_tail(0, low) - _asymptotic_tail(0, high))
-    return jnp.where(x > 0, near + jnp.log1p(rise / low) + tails, jnp.nan)
+    return jnp.where(x > 0, near + log1p(rise / low) + tails, jnp.nan)
 
 
 @digamma_rise.defjvp
@@ -61,12 +73,12 @@ def _digamma_rise_jvp(primals: tuple[Array, Array], tangents: tuple[Array, Array
 def log_minus_digamma(x: Array) -> Array:
     """log x − digamma(x), without the cancellation at large x."""
     far = x + _SHIFT
-    near = sum(1 / (x + step) for step in range(_SHIFT))
+    near = 1 / x + _over_shifts(x)
     return near - jnp.log1p(_SHIFT / x) + 1 / (2 * far) + _asymptotic_tail(0, far)
 
 
 def _stirling(x: Array) -> Array:
-    return (x - 0.5) * jnp.log(x) - x + math.log(2 * math.pi) / 2
+    return (x - 0.5) * log(x) - x + math.log(2 * math.pi) / 2
 
 
 @jax.custom_jvp
@@ -75,7 +87,7 @@ def log_gamma(x: Array) -> Array:
     small = x < _SHIFT
     far = jnp.where(small, x + _SHIFT, x)
     rising = math.prod((x + step for step in range(1, _SHIFT)), start=x)
-    value = _stirling(far) + far * _asymptotic_tail(-1, far) - jnp.log(jnp.where(small, rising, 1))
+    value = _stirling(far) + far * _asymptotic_tail(-1, far) - log(jnp.where(small, rising, 1))
     return jnp.where((x == 1) | (x == 2), 0, jnp.where(x > 0, value, jnp.nan))
 
 

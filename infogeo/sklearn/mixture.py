@@ -2,9 +2,7 @@
 
 from typing import Any, Self
 
-import jax
 import numpy as np
-from jax import Array
 from sklearn.base import DensityMixin
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
@@ -13,18 +11,12 @@ from infogeo.families.counts import positive_count
 from infogeo.families.discrete import Categorical
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.products import Independent
+from infogeo.fitting.drawing import draw_rows
 from infogeo.fitting.online import Online
 from infogeo.fitting.result import Fit
 from infogeo.models import mixture
 from infogeo.models.columns import Columns
-from infogeo.numerics.precision import evaluate
 from infogeo.sklearn.base import Estimator, as_weights, fitted, is_table, seed_of
-
-_DRAWS = 4096  # per call, so that every number of draws shares one compiled program
-
-
-def _labelled_draws(model: mixture.Mixture, key: Array, state: Any) -> tuple[Array, Array]:
-    return jax.vmap(lambda key: model.draw_labelled(key, state))(jax.random.split(key, _DRAWS))
 
 
 class BaseMixture(DensityMixin, Estimator):
@@ -124,9 +116,8 @@ class BaseMixture(DensityMixin, Estimator):
         """Rows drawn from the mixture and their components, sorted by component."""
         check_is_fitted(self)
         count, result = positive_count(n_samples, "n_samples"), self.result_
-        seeds = check_random_state(self.random_state).randint(2**32, size=(-(-count // _DRAWS), 2), dtype=np.uint32)
-        batches = [evaluate(_labelled_draws, result.model, seed, result.state) for seed in seeds]
-        rows, labels = (np.concatenate(parts)[:count] for parts in zip(*batches, strict=True))
+        seed = check_random_state(self.random_state).randint(2**32, size=2, dtype=np.uint32)
+        rows, labels = draw_rows(mixture.Mixture.labelled_draws, result.model, seed, result.state, count)
         order = np.argsort(labels, kind="stable")
         return result.schema.decode(rows[order]).reshape(count, -1), labels[order].astype(np.int64)
 
