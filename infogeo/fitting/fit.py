@@ -115,7 +115,8 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
     else:
         search = _first_search(problem, for_starts, sample, settings)
 
-    run, progress = Run(problem, sample.source if sample.whole else source, search), Progress(settings.progress)
+    run = Run(problem, sample.source if sample.whole else source, search, sample.minor)
+    progress = Progress(settings.progress)
     tidy = settings.init is None and not source.layout.labels and model.is_symmetric(prior)
 
     def watch(search: Search) -> None:

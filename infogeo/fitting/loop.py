@@ -67,8 +67,8 @@ def _advance(problem: Problem, search: Search, summary: Summary) -> Search:
     return fixed_point.advance(model, search, found, accelerate)
 
 
-def step(problem: Problem, search: Search, total: Callable[..., PyTree]) -> Search:
-    return _advance(problem, search, summarise(problem.model, problem.prior, search.trial, total))
+def step(problem: Problem, search: Search, total: Callable[..., PyTree], minor: bool = False) -> Search:
+    return _advance(problem, search, summarise(problem.model, problem.prior, search.trial, total), minor=minor)
 
 
 @lightly_compiled
@@ -93,6 +93,8 @@ class Run:
     problem: Problem
     source: Source
     search: Search
+    minor: bool = False
+    """Whether passes over many more rows dwarf the rest of the work, which is then not worth optimising."""
 
     def until(self, tol: float, max_steps: int, watch: Callable[[Search], None] = lambda _: None) -> Search:
         """Go on until the search is within `tol` or has made `max_steps`, calling `watch` now and then."""
@@ -105,10 +107,11 @@ class Run:
         chunk, self.search = _FIRST_CHUNK if self.source.is_small else 1, on_host(self.search)
         while self.search.running(accuracy, max_steps):
             if rows is None:
-                self.search = on_host(step(self.problem, self.search, self.source.total))
+                self.search = on_host(step(self.problem, self.search, self.source.total, self.minor))
             else:
                 began, limit = time.perf_counter(), np.int32(min(max_steps, self.search.steps + chunk))
-                self.search = on_host(run_compiled(self.problem, rows, self.search, accuracy, limit))  # type: ignore
+                minor = self.minor and self.source.is_small
+                self.search = on_host(run_compiled(self.problem, rows, self.search, accuracy, limit, minor=minor))
                 # Processes must agree on where chunks end, so their clocks cannot decide.
                 if jax.process_count() == 1:
                     chunk = int(np.clip(chunk * _CHUNK_SECONDS / (time.perf_counter() - began), 1, 16 * chunk))

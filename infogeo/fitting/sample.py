@@ -19,6 +19,7 @@ from infogeo.models.rows import Rows
 _BLOCK_ROWS = 128
 _MOST_CELLS = 2**23
 _MOST_PADDING = 2**20  # cells, beyond which working on padding costs more than compiling for another size
+_MINOR = 300
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -28,6 +29,8 @@ class Sample(NamedTuple):
     """Whether it holds all the rows, with their weights."""
     size: Size
     distinct: int | None
+    minor: bool = False
+    """Whether it is so small a share of the rows that the time spent on it does not count."""
 
     @property
     def rows(self) -> Rows:
@@ -116,4 +119,10 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
     rows = pack(table, precision.dtype, _BLOCK_ROWS, capacity // _BLOCK_ROWS, pad_all=True)
     size = survey.size if whole else Size(table.weights.sum() * one, one)
     size = Size(*(np.asarray(number, precision.dtype) for number in size))
-    return Sample(DeviceSource(layout, precision, rows), whole, size, table.rows if whole else None)
+    return Sample(
+        DeviceSource(layout, precision, rows),
+        whole,
+        size,
+        table.rows if whole else None,
+        bool(survey.rows > _MINOR * capacity),
+    )

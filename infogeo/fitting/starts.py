@@ -94,12 +94,15 @@ def best_start(problem: Problem, sample: Sample, seed: Any, starts: int | None, 
     flow = _Traced() if precision.traced else _Eager(precision)
 
     def run(search: Search, steps: int) -> Search:
-        return Run(problem, sample.source, search).until(
+        return Run(problem, sample.source, search, sample.minor).until(
             heats.tol, min(steps, max_steps) if sample.whole else steps
         )
 
     at_place = flow.ranked(
-        flow.map(lambda attempt: run(begin_attempt(problem, rows, seed, attempt), heats.short_steps), starts)
+        flow.map(
+            lambda attempt: run(begin_attempt(problem, rows, seed, attempt, minor=sample.minor), heats.short_steps),
+            starts,
+        )
     )
 
     def run_finalist(carry: tuple[Any, Any, Search]) -> tuple[Any, Any, Search]:

@@ -61,7 +61,8 @@ def compiled(
     """`function`, compiled for its array arguments; all other leaves are static.
 
     The compiler's effort rises as the count of numbers in the arguments passes each of `thresholds`. With
-    `one_core`, XLA does not split loops among the cores, which the caller's own threads already keep busy.
+    `one_core`, XLA does not split loops among the cores, which the caller's own threads already keep busy. A call
+    marked `minor` is so small a part of its job that it gets the least effort.
     """
 
     def on_arrays(skeleton: _Skeleton, arrays: list[Any]) -> tuple[_Skeleton, list[Any]]:
@@ -72,9 +73,9 @@ def compiled(
     outermost = functools.cache(lambda effort: jax.jit(on_arrays, compiler_options=_options(effort, one_core)))
 
     @functools.wraps(function)
-    def call(*arguments: Any) -> Any:
+    def call(*arguments: Any, minor: bool = False) -> Any:
         skeleton, arrays = _split(arguments)
-        effort = bisect.bisect(thresholds, sum(array.size for array in arrays))
+        effort = 0 if minor else bisect.bisect(thresholds, sum(array.size for array in arrays))
         skeleton, arrays = (nested if is_tracing() else outermost(effort))(skeleton, arrays)
         return skeleton.fill(arrays)
 
@@ -83,7 +84,7 @@ def compiled(
 
 def lightly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     """`compiled`, for a function that repeats a pass over its arguments."""
-    return compiled(function, (2**13, 2**16), one_core=True)
+    return compiled(function, (2**13, 2**18), one_core=True)
 
 
 def briefly_compiled(function: Callable[..., Any]) -> Callable[..., Any]:
