@@ -1,13 +1,16 @@
 PYTHON ?= python3
 VENV = .venv
 
-.PHONY: demo test check docs benchmarks peers
+.PHONY: demo test exhaustive check docs benchmarks peers
 
 demo: $(VENV)/.demo
 	MPLBACKEND=Agg $(VENV)/bin/python notebooks/quickstart.py
 
 test: $(VENV)/.test
 	$(VENV)/bin/pytest -n auto --dist loadfile
+
+exhaustive: $(VENV)/.test
+	$(VENV)/bin/pytest -n auto --dist loadfile -m exhaustive
 
 check: $(VENV)/.test
 	$(VENV)/bin/ruff check .
