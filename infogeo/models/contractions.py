@@ -47,11 +47,6 @@ def _by_rows(family: ExponentialFamily, thetas: Array, measure: Measure) -> Cont
     return Contraction(lambda x: (statistics(x) @ thetas.T).T, lambda x, weights: weights @ statistics(x))
 
 
-def _materialised(measure: Measure, x: Array) -> Array:
-    """`measure(x)`, behind a branch: XLA would otherwise transpose the block anew for each of its uses."""
-    return jax.lax.cond(jnp.isnan(x[0, 0]), lambda: jnp.full_like(x, jnp.nan), lambda: measure(x))
-
-
 def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contraction:
     """Quadratic forms without T: the points' lower triangles are stacked, a panel of their rows at a time."""
     count, size = len(thetas), family.size
@@ -60,8 +55,12 @@ def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contracti
     triangles = jnp.tril(jax.vmap(family._spread)(thetas[:, size:]))
     stacked = [triangles[:, first:last, :last].reshape(-1, last) for first, last in panels]
 
+    def measured(x: Array) -> Array:
+        # Behind a branch, or XLA transposes the block anew for each use. A NaN θ makes a mixture's rows NaN anyway.
+        return jax.lax.cond(jnp.isnan(thetas[0, 0]), lambda: jnp.full_like(x, jnp.nan), lambda: measure(x))
+
     def dot(x: Array) -> Array:
-        z = _materialised(measure, x)
+        z = measured(x)
         terms = (
             (matrix @ z[:last]).reshape(count, last - first, -1) * z[first:last]
             for matrix, (first, last) in zip(stacked, panels, strict=True)
@@ -69,7 +68,7 @@ def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contracti
         return sum((term.sum(1) for term in terms), thetas[:, :size] @ z)
 
     def sums(x: Array, weights: Array) -> PyTree:
-        z = _materialised(measure, x)
+        z = measured(x)
         weighted = ((weights[:, None] * z[first:last]).reshape(-1, z.shape[1]) for first, last in panels)
         return weights @ z.T, [left @ z[:last].T for left, (_, last) in zip(weighted, panels, strict=True)]
 

@@ -10,11 +10,12 @@ from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal
 from infogeo.models.placed import Placed
-from infogeo.models.rows import Block, resolution, weighted_spread
+from infogeo.models.rows import Block, repeats, resolution, weighted_spread
 from infogeo.numerics.module import Internal
 from infogeo.priors.prior import penalty
 
 _FLOOR = 1e-9  # the most that the floor counts for, in observations
+_MOST_COPIES = 3  # rows that are repeated more than this are a point mass, or rounded
 
 
 class Pull(Internal):
@@ -67,7 +68,10 @@ class Fading(Pull):
     def around(cls, family: ExponentialFamily, whole: Placed, sample: Block, fade: Array, unit: Array) -> "Fading":
         one = jnp.ones_like(fade)
         strength = fade * (max(1, family.columns / 2) if isinstance(family, FullNormal) else 1)
-        tail = Conjugate(whole, strength, one - 2 / family.dim)
+        # The tail outweighs `dim` rows, which is too few where a row comes several times.
+        copies = repeats(sample)
+        heavier = jnp.clip(2 * jnp.where(copies < 1, copies / unit, copies) - 1, 1, _MOST_COPIES)
+        tail = Conjugate(whole, strength, one - 2 / (family.dim * heavier))
         if not family._movable.any():
             return cls(tail, Conjugate(whole, _FLOOR * one, one), unit)
         # The floor adds h²/12, the variance of rounding to the column's resolution h, to each sum of squares.
@@ -90,9 +94,9 @@ class Fading(Pull):
         return jax.tree.map(lambda tail, floor: self.unit * (tail + floor), *parts)
 
     def holds_up(self, family: ExponentialFamily, point: Placed, count: Array) -> Array:
-        # A direction that only the floor holds up costs it ½ for each row beyond the `dim` that the tail offsets.
-        rows = count / self.unit
-        excess = jnp.maximum(rows - family.dim, jnp.clip(rows, 0.5, max(0.5, family.dim / 8)))
+        # A direction that only the floor holds up costs it ½ for each row beyond those that the tail offsets.
+        rows, offset = count / self.unit, 2 / (1 - self.tail.alpha)
+        excess = jnp.maximum(rows - offset, jnp.clip(rows, 0.5, max(0.5, family.dim / 8)))
         return self._floor_penalty(family, point) > excess / 4
 
 

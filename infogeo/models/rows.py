@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
@@ -99,3 +100,18 @@ def resolution(sample: Block, otherwise: Array) -> Array:
     ends = jnp.take_along_axis(draws, least[:, None] + jnp.arange(2), -1)
     rows = jnp.argmax((sample.x[:, None] == ends[..., None]) & (sample.weights > 0), -1)
     return jnp.where((gaps > 0).any(-1), jnp.diff(jnp.take_along_axis(sample.x, rows, -1))[:, 0], otherwise)
+
+
+def repeats(sample: Block) -> Array:
+    """The weight that a row and its copies have together, averaged by weight."""
+    x = jax.lax.stop_gradient(sample.x)
+    bits = jax.lax.bitcast_convert_type(jnp.where(jnp.isnan(x), jnp.inf, jnp.where(x == 0, 0, x)), jnp.uint32)
+    words = jnp.moveaxis(bits, 1, -1).reshape(-1, x.shape[1])
+    # A hash of each row, so that one sort brings its copies together.
+    words = words * np.uint32(0x9E3779B1) + np.arange(len(words), dtype=np.uint32)[:, None]
+    for _ in range(2):
+        words = (words ^ (words >> 15)) * np.uint32(0x2C1B3C6D)
+    keys, weights = jax.lax.sort_key_val(words.sum(0, dtype=jnp.uint32), sample.weights)
+    groups = jnp.cumsum(jnp.append(False, keys[1:] != keys[:-1]), dtype=jnp.int32)
+    totals = jnp.zeros_like(weights).at[groups].add(weights, indices_are_sorted=True)
+    return totals @ (totals / weights.sum())

@@ -1,5 +1,6 @@
 """Shared and frozen parameters, labels, unlike components, and the two forms of the pass."""
 
+import jax
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -88,27 +89,51 @@ def test_components_of_different_families_with_different_supports():
     assert fit.posterior([-1.0])[0].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("gap", [3, 1e7])
-def test_one_step_is_the_textbook_step_in_either_form_of_the_pass(gap):
-    x = np.tile(BLOBS[:200], (2, 1)) + np.repeat([[0, 0], [gap, 1]], 200, axis=0)
-    start = {"weights": [0.3, 0.7], "mean": [[1, 0], [gap, 0]], "covariance": [[[2, 1], [1, 2]], np.eye(2)]}
-    fit = ig.fit(
-        ig.Mixture(F.MultivariateNormal(2), 2), x, prior=None, init=start, tol=0, max_steps=1, accelerate=False
+@pytest.mark.parametrize("columns, covariance", [(2, "full"), (35, "full"), (50, "diag")])
+@pytest.mark.parametrize("gap", [0.5, 1e7])
+def test_one_step_is_the_textbook_step_in_every_form_of_the_pass(columns, covariance, gap):
+    rng, means = np.random.default_rng(0), np.outer([0, gap], np.ones(columns))
+    x, kept = (
+        np.repeat(means, 200, 0) + rng.normal(size=(400, columns)),
+        1 if covariance == "full" else np.eye(columns),
     )
-    joint = np.array(
-        [np.log(w) + stats.multivariate_normal.logpdf(x, m, c) for w, m, c in zip(*start.values(), strict=True)]
-    )
+    spreads = np.array([np.eye(columns) + 0.3, 1.2 * np.eye(columns)]) * kept
+    spread = {"covariance": spreads} if covariance == "full" else {"variance": spreads.sum(1)}
+    start = {"weights": [0.3, 0.7], "mean": means + 0.1} | spread
+    model = ig.Mixture(F.MultivariateNormal(columns, covariance), 2)
+    fit = ig.fit(model, x, prior=None, init=start, tol=0, max_steps=1, accelerate=False)
+    densities = [stats.multivariate_normal.logpdf(x, m, c) for m, c in zip(start["mean"], spreads, strict=True)]
+    joint = np.log(start["weights"])[:, None] + densities
+    assert fit.trace[0] == pytest.approx(logsumexp(joint, 0).sum(), rel=1e-10)
     for index, shares in enumerate(np.exp(joint - logsumexp(joint, 0))):
-        np.testing.assert_allclose(fit.params["mean"][index], np.average(x, 0, shares), rtol=1e-11)
-        np.testing.assert_allclose(
-            fit.params["covariance"][index], np.cov(x.T, aweights=shares, bias=True), rtol=1e-10
-        )
+        np.testing.assert_allclose(fit.params["mean"][index], np.average(x, 0, shares), rtol=1e-11, atol=1e-12)
+        scatter = np.cov(x.T, aweights=shares, bias=True)
+        truth = scatter if covariance == "full" else np.diagonal(scatter)
+        np.testing.assert_allclose(fit.params[next(iter(spread))][index], truth, rtol=1e-10, atol=1e-12)
 
 
-def test_draws_have_the_fitted_moments():
-    import jax
+@pytest.mark.parametrize("columns", [1, 2])  # with more components than columns, each row picks its own root
+def test_draws_have_the_fitted_moments(columns):
+    fit = ig.fit(ig.Mixture(F.MultivariateNormal(columns), 2), BLOBS[:, -columns:] + 1e9, prior=None)
+    draws = fit.sample(jax.random.key(0), 40000).reshape(-1, columns) - 1e9
+    assert len(np.unique(draws, axis=0)) > 39000
+    for half, rows in [(draws[:, -1] < 6, BLOBS[:200]), (draws[:, -1] > 6, BLOBS[200:])]:
+        assert half.mean() == pytest.approx(0.5, abs=0.01)
+        np.testing.assert_allclose(draws[half].mean(0), rows[:, -columns:].mean(0), atol=0.03)
+        np.testing.assert_allclose(np.cov(draws[half].T), np.cov(rows[:, -columns:].T), atol=0.04)
 
-    fit = ig.fit(ig.Mixture(F.MultivariateNormal(2), 2), BLOBS + 1e9, prior=None)
-    draws = fit.sample(jax.random.key(0), 20000)
-    np.testing.assert_allclose(draws.mean(0) - 1e9, BLOBS.mean(0), atol=0.15)
-    np.testing.assert_allclose(draws.std(0), BLOBS.std(0), rtol=0.02)
+
+def test_draws_under_jit_are_the_eager_ones():
+    fit, key = ig.fit(ig.Mixture(F.Normal(), 2), BLOBS[:, 1].astype(np.float32)), jax.random.key(0)
+    traced = jax.jit(lambda key: fit.sample(key, (3, 100)))(key)
+    np.testing.assert_allclose(traced, fit.sample(key, (3, 100)), atol=1e-5)
+    assert fit.sample(key).shape == () and fit.sample(key, 0).shape == (0,)
+
+
+@pytest.mark.parametrize("as_weights", [False, True])
+def test_an_outlier_repeated_in_a_bootstrap_sample_does_not_collapse_a_component(as_weights):
+    values, counts = np.append(quantiles(30), 1000), np.append(np.resize([1, 1, 2, 1, 3], 30), 3)
+    data = {"data": values, "weights": counts} if as_weights else {"data": np.repeat(values, counts)}
+    fit = ig.fit(ig.Mixture(F.Normal(), 2), **data)
+    assert fit.status == ig.Status.CONVERGED
+    assert fit.params["variance"].min() == pytest.approx(np.cov(values[:30], fweights=counts[:30]), rel=0.15)
