@@ -21,7 +21,8 @@ docs: $(VENV)/.docs
 	$(VENV)/bin/mkdocs build --strict
 
 benchmarks: $(VENV)/.test
-	$(VENV)/bin/python -m benchmarks
+	$(VENV)/bin/python -m benchmarks > docs/figures.new
+	mv docs/figures.new docs/figures.md
 
 # efax needs Python 3.13 and geomstats an old NumPy, so each has an environment of its own.
 peers: $(VENV)/.test

@@ -34,9 +34,5 @@ def run():
         for component, shares in enumerate(own)
     )
     title = f"Coverage of 95% intervals, {BATCHES} batches of {FITS:,} fits of {ROWS} rows"
-    times = f"{seconds(timing.best)} a batch; {seconds(timing.first)} with compiling"
+    times = f"{seconds(timing.best)} a batch; {timing.first_call} with compiling"
     table(f"{title} ({times})", ["parameter", "covered", "range over batches", "target"], rows)
-
-
-if __name__ == "__main__":
-    run()

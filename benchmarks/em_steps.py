@@ -19,6 +19,7 @@ UNTUNED = [
     (20011, 1, 2, "full", 2),
     (20011, 7, 5, "full", 1),
     (20011, 3, 512, "diag", 8),
+    (30011, 45, 3, "full", 0.5),
     (20011, 256, 3, "diag", 0.2),
     (20011, 256, 4, "full", 0.2),
     (40009, 5, 7, "full", 1e5),
@@ -36,9 +37,9 @@ def product_rate(dtype):
 
 
 def ours(model, x, start, work):
-    """Seconds per step, the first call's seconds, and the mean log-likelihood after one step."""
+    """Seconds per step, the first call's cost, and the mean log-likelihood after one step."""
     step, short = step_time(our_em(model, x, start), 1, 1 + int(np.clip(3e10 / work, 8, 100)))
-    return step, short.first, short.result
+    return step, short.first_call, short.result
 
 
 def gmmx_em(x, means, covariance):
@@ -148,7 +149,7 @@ def gaussian_rows(shapes, dtypes, every_peer):
                 seconds(step),
                 *versus[: 1 + every_peer],
                 f"{work / step / rates[dtype]:.0%}",
-                seconds(first),
+                first,
             )
 
 
@@ -172,7 +173,7 @@ def other_rows():
         counts, lambda kinds, tensor: [kinds.Poisson(tensor(r), check_data=False) for r in rates]
     ):
         versus = ratio(peer_step(fit, answer), step)
-        yield "Poisson, 262,144 × 8, 8", "float32", seconds(step), f"{versus} pomegranate", seconds(first)
+        yield "Poisson, 262,144 × 8, 8", "float32", seconds(step), f"{versus} pomegranate", first
 
     answers = (rng.random((131072, 64)) < chances[rng.integers(16, size=131072)]).astype(float)
     gappy = np.where(rng.random(answers.shape) < 0.1, np.nan, answers)
@@ -182,7 +183,7 @@ def other_rows():
             step, first, _ = ours(classes, data.astype(dtype), {"probability": chances}, 1e9)
             if theirs := stepmix_step(data.astype(dtype), 16, measurement):
                 versus = f"{ratio(theirs, step)} StepMix"
-                yield f"Bernoulli, 131,072 × 64, 16{job}", dtype.__name__, seconds(step), versus, seconds(first)
+                yield f"Bernoulli, 131,072 × 64, 16{job}", dtype.__name__, seconds(step), versus, first
 
 
 def psi_rows():
@@ -213,7 +214,7 @@ def psi_rows():
         named, _, answer = ours(ig.Mixture(built_in, 8), x, start, 5e8)
         step, first, same = ours(ig.Mixture(bare, 8), x, {"theta": built_in.natural(**start)}, 5e8)
         assert np.isclose(answer, same)
-        yield f"{name}, 200,000 rows, 8", seconds(named), seconds(step), ratio(step, named), seconds(first)
+        yield f"{name}, 200,000 rows, 8", seconds(named), seconds(step), ratio(step, named), first
 
 
 def run():
@@ -225,6 +226,9 @@ def run():
         "EM step: Gaussian mixtures",
         start + end,
         gaussian_rows([(*s, 1) for s in HEADLINE], (np.float64, np.float32), False),
+        "Time per step is the slope between a short and a long fit from the same start, with no prior and no "
+        "acceleration. A peer counts only if it reaches the same likelihood. The share is of NumPy's rate on a "
+        "large matrix product.",
     )
     table(
         "EM step: other shapes",

@@ -48,8 +48,8 @@ def rows(name, family, signs):
             answer = np.asarray(ours.result).reshape(POINTS, -1)
             # efax's solver stops at 1e-7 in η.
             np.testing.assert_allclose(peer[job].result, answer, rtol=1e-4, atol=1e-4)
-            theirs = [seconds(peer[job].best), ratio(peer[job].best, ours.best), seconds(peer[job].first)]
-        yield name, job, seconds(ours.best), *theirs[:2], f"{TARGETS[job]}×", seconds(ours.first), theirs[2]
+            theirs = [seconds(peer[job].best), ratio(peer[job].best, ours.best), peer[job].first_call]
+        yield name, job, seconds(ours.best), *theirs[:2], f"{TARGETS[job]}×", ours.first_call, theirs[2]
 
 
 def run():
@@ -59,7 +59,3 @@ def run():
     ]
     header = ["family", "job", "infogeo", "efax", "ratio", "target", "first call", "efax's first call"]
     table(f"{POINTS:,} distributions, compiled", header, (row for case in cases for row in rows(*case)))
-
-
-if __name__ == "__main__":
-    run()

@@ -72,7 +72,18 @@ def rows(points, theirs):
             error = np.abs(answer - np.array(truth)).max() / np.abs(truth).max()
             assert error < (1e-2 if job == "distance" else 1e-9), (name, job, error)
             times = seconds(their_time / len(calls)), seconds(ours.best / len(calls)), ratio(their_time, ours.best)
-            yield name, job, kind, *times, f"{target}×", seconds(ours.first), f"{error:.0e}"
+            method, plain = getattr(family, job), [tuple(map(np.asarray, c)) for c in calls]
+            eager = timed(lambda method=method, calls=plain: [method(*c) for c in calls], 50, 0.5)
+            yield (
+                name,
+                job,
+                kind,
+                *times,
+                ratio(their_time, eager.best),
+                f"{target}×",
+                ours.first_call,
+                f"{error:.0e}",
+            )
 
 
 def far_rows():
@@ -91,6 +102,7 @@ def run():
         geomstats, {name: at.tolist() for name, at in points.items()}, PAIRS, environment="geomstats"
     )
     if theirs:
-        header = "family", "job", "given as", "geomstats", "infogeo", "ratio", "target", "first call", "difference"
-        table(f"Geometry under jit: {POINTS:,} points, or one distance", header, rows(points, theirs))
+        header = "family", "job", "given as", "geomstats", "infogeo", "ratio", "outside `jit`", "target"
+        title = f"Geometry under `jit`: {POINTS:,} points, or one distance"
+        table(title, [*header, "first call", "difference"], rows(points, theirs))
     table("Far pairs", ("family", "pair", "distance", "time"), far_rows())

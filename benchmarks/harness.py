@@ -6,6 +6,7 @@ import inspect
 import pickle
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 from typing import Any
@@ -20,16 +21,29 @@ class Timing:
     """Seconds of the first call, compilation included."""
     best: float
     """Seconds of the fastest later call."""
+    peak: float
+    """The most megabytes that the first call added to the process."""
+
+    @property
+    def first_call(self):
+        return f"{seconds(self.first)}, {self.peak:,.0f} MB"
+
+
+def megabytes(field):
+    """A line of Linux's account of this process's memory."""
+    return int(Path("/proc/self/status").read_text().split(f"{field}:")[1].split()[0]) * 1.024e-3
 
 
 def timed(call, repeats=5, budget=2.0):
     """Time `call`, which must wait for its result: once, then up to `repeats` times within `budget` seconds."""
-    times = []
+    Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+    before, times, peaks = megabytes("VmRSS"), [], []
     while len(times) < 2 or (len(times) <= repeats and sum(times[1:]) < budget):
         start = time.perf_counter()
         result = call()
         times.append(time.perf_counter() - start)
-    return Timing(result, times[0], min(times[1:]))
+        peaks = peaks or [megabytes("VmHWM")]
+    return Timing(result, times[0], min(times[1:]), max(0, peaks[0] - before))
 
 
 def installed(module):
@@ -69,9 +83,10 @@ def ratio(theirs, ours):
     return f"{theirs / ours:.3g}×"
 
 
-def table(title, header, rows):
+def table(title, header, rows, method=""):
     """Print a Markdown table, row by row as `rows` yields them."""
-    print(f"### {title}\n\n| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
+    print(f"### {title}\n" + f"\n{textwrap.fill(method, 120)}\n" * bool(method))
+    print(f"| {' | '.join(header)} |\n|{'---|' * len(header)}", flush=True)
     for row in rows:
         print(f"| {' | '.join(map(str, row))} |", flush=True)
     print()

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import infogeo as ig
-from benchmarks.harness import installed, ratio, seconds, table, timed
+from benchmarks.harness import installed, ratio, table, timed
 
 STRENGTH, CALLS = 70.0, 50
 
@@ -76,7 +76,7 @@ def rows(dist):
             for found, expected in zip(ours.result, other.result, strict=True):
                 np.testing.assert_allclose(found, expected, rtol=1e-8, atol=1e-8)
             each = (f"{timing.best / CALLS * 1e6:.4g} µs" for timing in (ours, other))
-            yield name, count, *each, ratio(other.best, ours.best), "≥ 1×", seconds(ours.first)
+            yield name, count, *each, ratio(other.best, ours.best), "≥ 1×", ours.first_call
 
 
 def largest_program():

@@ -42,7 +42,7 @@ def run():
         yield (
             f"infogeo, {ours.result.steps + 1} passes",
             f"{error:.0e}",
-            seconds(ours.first),
+            ours.first_call,
             seconds(ours.best),
             "",
             "",
@@ -53,7 +53,7 @@ def run():
             yield (
                 name,
                 f"{error:.0e}",
-                seconds(theirs.first),
+                theirs.first_call,
                 seconds(theirs.best),
                 ratio(theirs.best, ours.best),
                 target,
@@ -61,7 +61,3 @@ def run():
 
     header = ["", "error", "first call", "once compiled", "infogeo is faster by", "target"]
     table(f"Logistic regression, {ROWS:,} × {COLUMNS}, float64", header, rows())
-
-
-if __name__ == "__main__":
-    run()

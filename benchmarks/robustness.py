@@ -119,4 +119,9 @@ def run():
     table("Held-out log-likelihood per row, mean of 8 seeds", ["data", "infogeo", "scikit-learn"], held_out_rows())
     header = ["default fit", "collapsed (a variance below 10⁻⁵)", "smallest variance"]
     table("Ten Gaussians on a circle from 100 points, 100 seeds", header, circle_rows())
-    table("1,000 awkward mixtures with default settings", ["library", *SWEEP], sweep_rows())
+    method = (
+        "The data have random units, offsets, outliers, heavy tails, rounding and repeated rows. A variance "
+        "below 10⁻⁴ of the narrowest true one is a collapse, and a fit is unconverged if 100 more steps gain "
+        "over 10⁻³ per row."
+    )
+    table("1,000 awkward mixtures with default settings", ["library", *SWEEP], sweep_rows(), method)

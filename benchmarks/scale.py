@@ -1,4 +1,4 @@
-"""Peak memory in memory, and a fit of 10⁸ rows from a file. Linux only: it reads /proc."""
+"""Peak memory in memory, and a fit of 10⁸ rows from a file."""
 
 import tempfile
 
@@ -20,21 +20,20 @@ def write_rows(path, rows):
 
 def measure(path, rows, components, dtype, in_memory):
     """A default fit's seconds and parameters, the seconds per pass, and the peak anonymous memory in MB."""
-    import pathlib
     import threading
     import time
 
     import numpy as np
 
     import infogeo as ig
+    from benchmarks.harness import megabytes
     from benchmarks.mixtures import gaussians, our_em, step_time
 
     peak = [0]
 
     def watch():
         while True:
-            status = pathlib.Path("/proc/self/status").read_text()
-            peak[0] = max(peak[0], int(status.split("RssAnon:")[1].split()[0]) / 1000)
+            peak[0] = max(peak[0], megabytes("RssAnon"))
             time.sleep(0.02)
 
     threading.Thread(target=watch, daemon=True).start()

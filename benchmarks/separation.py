@@ -97,7 +97,7 @@ def large_rows(methods):
     for name, timing in timings.items():
         slower = ratio(timing.best, timings.get("Picard", timing).best)
         error, target = amari(timing.result[0], mixing), "at most 20×" * (name == "infogeo")
-        yield name, f"{error:.4f}", seconds(timing.best), slower, target, seconds(timing.first)
+        yield name, f"{error:.4f}", seconds(timing.best), slower, target, timing.first_call
 
 
 def fanned_rows(solve):

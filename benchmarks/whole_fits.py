@@ -40,7 +40,7 @@ def fit_rows():
             ours.result.steps,
             ratio(theirs.best, ours.best),
             f"{gain:+.4f}",
-            seconds(ours.first),
+            ours.first_call,
         )
 
 
@@ -56,7 +56,8 @@ def interface_rows():
 
     for rows in (200, 20000, 2000000):
         x, model = blobs(rows, 8, 6, 2)[0], gaussians(8, 6)
-        fit, estimator, peer = ig.fit(model, x), Estimator(6).fit(x), GaussianMixture(6, random_state=0).fit(x)
+        fit, estimator = ig.fit(model, x), Estimator(6).fit(x)
+        peer = GaussianMixture(6, random_state=0).fit(x[:20000])
         fortran, frame, key = np.asfortranarray(x), pd.DataFrame(x, columns=list("abcdefgh")), jax.random.key(0)
         traced = jax.jit(lambda x, model=model: ig.fit(model, x).log_likelihood)
         single = x.astype(np.float32)
@@ -74,7 +75,7 @@ def interface_rows():
         for job, (call, arguments, their_call, their_arguments) in jobs.items():
             ours = timed(lambda call=call, given=arguments: jax.block_until_ready(call(*given)), 3, 1)
             theirs = timed(lambda call=their_call, given=their_arguments: call(*given), 3, 1)
-            yield job, f"{rows:,}", seconds(ours.best), ratio(theirs.best, ours.best), seconds(ours.first)
+            yield job, f"{rows:,}", seconds(ours.best), ratio(theirs.best, ours.best), ours.first_call
 
 
 def first_fit(library):
@@ -123,7 +124,11 @@ def latency_rows():
 
 def run():
     header = ["rows × columns, K", "fit", "passes", "against scikit-learn", "held-out gain per row", "first call"]
-    table("Whole fits with default settings", header, fit_rows())
+    method = (
+        "Both libraries use their defaults, so scikit-learn makes one start and stops at a gain of 10⁻³ per row, "
+        "while infogeo makes several and converges. The data are unit normals with random means."
+    )
+    table("Whole fits with default settings", header, fit_rows(), method)
     table("First calls and small problems", ["job", "infogeo", "scikit-learn", "ratio"], latency_rows())
     header = ["call", "rows", "time", "against scikit-learn", "first call"]
     table("Every interface: 8 columns, K = 6", header, interface_rows())
