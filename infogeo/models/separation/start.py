@@ -13,6 +13,7 @@ from infogeo.models.separation.spectrum import Spectrum
 _ROTATION_STEPS = 60
 _LINE_TRIES = 12
 _LINE_STEPS = 25
+_UNSPLIT = 6
 _DENSITY_STEPS = 15
 
 
@@ -44,31 +45,42 @@ def _rotation(z: Array, shares: Array, key: Array) -> Array:
     return jax.lax.while_loop(lambda carry: (carry[1] > 1e-5) & (carry[2] < _ROTATION_STEPS), improve, first)[0].T
 
 
-def _lines(z: Array, shares: Array, count: int, key: Array, choosy: Array) -> Array:
+def _split(lines: Array, rays: Array, emphasis: Array, turn: Array, key: Array) -> Array:
+    """The lines with the least used one given up, and two in the place of another, whose `turn` it is."""
+    order = jnp.argsort(-((lines @ rays) ** 2 == ((lines @ rays) ** 2).max(0)).astype(rays.dtype) @ emphasis)
+    parent, aside = order[turn % (len(lines) - 1)], 0.03 * jax.random.normal(key, lines.shape[1:], lines.dtype)
+    lines = lines.at[order[-1]].set(lines[parent] + aside).at[parent].add(-aside)
+    return lines / jnp.linalg.norm(lines, axis=1, keepdims=True)
+
+
+def _lines(z: Array, shares: Array, count: int, key: Array, attempt: Array) -> Array:
     """More columns than dimensions: the lines through 0 that the largest rows lie along, as sparse sources do.
 
-    With `choosy` they are the best of several tries. Later starts take any, so that they differ.
+    Starts differ in how narrow a fan of rows a line answers to, which tells close lines apart, and in how much
+    large rows count, which lets a weak one show. Later ones split a line, which may be two that no fan parts.
     """
     lengths = jnp.linalg.norm(z, axis=0)
-    rays, emphasis = z / jnp.maximum(lengths, 1e-6), shares * jnp.minimum(lengths, 3 * len(z) ** 0.5) ** 3
+    sharpness, power = 4 * 8 ** (attempt % 3), jnp.where(attempt % 2 == 0, 3, 1)
+    rays, emphasis = z / jnp.maximum(lengths, 1e-6), shares * jnp.minimum(lengths, 3 * len(z) ** 0.5) ** power
 
     def improve(_: Array, lines: Array) -> Array:
         cosines = lines @ rays
         nearest = jnp.abs(cosines) == jnp.abs(cosines).max(0)
-        lines = 1e-9 * lines + (nearest * emphasis * cosines**7) @ rays.T
+        lines = 1e-9 * lines + (nearest * emphasis * cosines ** (2 * sharpness - 1)) @ rays.T
         return lines / jnp.linalg.norm(lines, axis=1, keepdims=True)
 
-    def attempt(key: Array) -> tuple[Array, Array]:
+    def tried(key: Array) -> tuple[Array, Array]:
         def seed(nearness: Array, key: Array) -> tuple[Array, Array]:
             line = rays[:, jax.random.choice(key, len(shares), p=emphasis * jnp.abs(1 - nearness) ** 2)]
             return jnp.maximum(nearness, (line @ rays) ** 2), line
 
         lines = jax.lax.scan(seed, jnp.zeros_like(shares), jax.random.split(key, count))[1]
         lines = jax.lax.fori_loop(0, _LINE_STEPS, improve, lines)
-        return lines, jnp.max((lines @ rays) ** 8, 0) @ emphasis
+        return lines, jnp.max((lines @ rays) ** 2, 0) ** sharpness @ emphasis
 
-    found, scores = jax.lax.map(attempt, jax.random.split(key, _LINE_TRIES))
-    lines = found[jnp.where(choosy, jnp.argmax(scores), 0)].T
+    found, scores = jax.lax.map(tried, jax.random.split(key, _LINE_TRIES))
+    lines = found[jnp.argmax(scores)]
+    lines = jnp.where(attempt < _UNSPLIT, lines, _split(lines, rays, emphasis, attempt - _UNSPLIT, key)).T
     # Lengths at which the sources together have the covariance I, as nearly as they can.
     overlaps = (lines.T @ lines) ** 2 + 0.01 * jnp.eye(count, dtype=z.dtype)
     return lines * jnp.sqrt(jnp.maximum(jnp.linalg.solve(overlaps, jnp.ones(count, z.dtype)), 0.1 * len(z) / count))
@@ -134,7 +146,7 @@ def unmixed_start(spectrum: Spectrum, structure: Structure, sample: Block, key: 
     signs = jnp.where(z**3 @ shares < 0, -1, 1).astype(z.dtype)[:, None]
     square = len(z) == structure.sources
     columns = signs * (
-        _rotation(signs * z, shares, key) if square else _lines(signs * z, shares, len(counts), key, attempt == 0)
+        _rotation(signs * z, shares, key) if square else _lines(signs * z, shares, len(counts), key, attempt)
     )
     lengths = jnp.linalg.norm(columns, axis=0)
     y = (columns / lengths).T @ z
