@@ -1,6 +1,5 @@
 """Hierarchical log-linear models of contingency tables, fitted by iterative proportional scaling."""
 
-import functools
 import itertools
 import math
 import numbers
@@ -12,11 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.scipy.sparse.linalg import cg
 
 from infogeo.families.counts import positive_count
 from infogeo.families.discrete import Categorical
 from infogeo.geometry.pointwise import poison
+from infogeo.models.facets import Tally, on_boundary
 from infogeo.models.interactions import Interactions
 from infogeo.models.model import Layout, Model, Step, Summary
 from infogeo.models.rows import Block, Rows
@@ -25,7 +24,6 @@ from infogeo.priors.prior import Prior, penalty
 
 _MOST_CELLS = 2**25
 _PLACING_SWEEPS = 30
-_VANISHED = 0.02  # a fitted count below this may be on its way to 0
 
 Margin = tuple[int, ...]
 
@@ -33,8 +31,6 @@ Margin = tuple[int, ...]
 class LogLinearParams(NamedTuple):
     coefficients: Array
     log_normalizer: Array
-    total: Array
-    """The count that they were last fitted to, which says how small a fitted probability can be."""
 
 
 class _Reference(NamedTuple):
@@ -86,6 +82,8 @@ class LogLinear(Model):
     margins: tuple[Margin, ...] = eqx.field(static=True)
     allowed: Any
     interactions: Interactions
+    lacks_maximum: Any
+    """Whether the data's empty cells put the likelihood's maximum on the boundary."""
 
     def __init__(self, shape: Sequence[int], margins: Any, structural_zeros: Any = None):
         self.shape = tuple(positive_count(levels, "The number of levels") for levels in shape)
@@ -96,6 +94,7 @@ class LogLinear(Model):
             _read_zeros(structural_zeros, self.shape),
         )
         self.interactions = Interactions(self.shape, self.margins, self.allowed)
+        self.lacks_maximum = np.zeros((), bool)
         if not self.interactions.free:
             raise ValueError("These margins leave no parameter to fit.")
 
@@ -128,8 +127,8 @@ class LogLinear(Model):
     def _masked(self, logits: Array) -> Array:
         return logits if self.allowed is None else jnp.where(self.allowed, logits, -jnp.inf)
 
-    def _at(self, coefficients: Array, total: Array) -> LogLinearParams:
-        return LogLinearParams(coefficients, jax.nn.logsumexp(self._masked(self._logits(coefficients))), total)
+    def _at(self, coefficients: Array) -> LogLinearParams:
+        return LogLinearParams(coefficients, jax.nn.logsumexp(self._masked(self._logits(coefficients))))
 
     def _log_table(self, params: LogLinearParams) -> Array:
         return self._masked(self._logits(params.coefficients) - params.log_normalizer)
@@ -192,7 +191,7 @@ class LogLinear(Model):
         return self.interactions.coefficients(factors)
 
     def update(self, params: LogLinearParams, summary: Summary, prior: Any) -> Step:
-        counts = summary.statistics
+        counts, added = summary.statistics, 0
         if prior is not None:
             added = jax.grad(penalty)(self._divergence(params, prior), prior.strength, prior.alpha)
             counts = [count + added * margin for count, margin in zip(counts, prior.margins, strict=True)]
@@ -201,31 +200,22 @@ class LogLinear(Model):
         change = jnp.where(total > 0, self._sweep(table, targets), 0)
         pairs = zip(targets, self._margins_of(table), strict=True)
         empty = jnp.stack([((target == 0) & (current > 0)).any() for target, current in pairs]).any()
-        status = jnp.where(empty, Status.BOUNDARY, Status.CONVERGED)
-        return Step(self._at(params.coefficients + change, total), status)
+        status = jnp.where(empty | (self.lacks_maximum & (added == 0)), Status.BOUNDARY, Status.CONVERGED)
+        return Step(self._at(params.coefficients + change), status)
 
-    def final_status(self, params: LogLinearParams, status: Array) -> Array:
-        """BOUNDARY also where no margin is empty, but some direction of the model moves only vanished cells."""
-        params = jax.lax.stop_gradient(params)
-        table, eps = self._table(params), jnp.finfo(params.total.dtype).eps
-        allowed = self._log_table(params) > -jnp.inf
-        vanished = allowed & (table < jnp.minimum(eps**0.45, _VANISHED / params.total))
+    # Starts
 
-        def on_boundary() -> Array:
-            # What the other cells leave undetermined of a generic direction.
-            rest = (allowed & ~vanished).astype(table.dtype)
-            product = functools.partial(self._covariance_product, rest / rest.sum())
-            probe = jnp.cos(jnp.arange(self.interactions.free, dtype=table.dtype) ** 2)
-            moves = self._logits(probe - cg(product, product(probe), tol=float(eps) ** 0.7, maxiter=500)[0])
-            squares = jnp.where(allowed, moves - jnp.sum(table * moves), 0) ** 2
-            return (squares.max() > 1e-4) & (params.total * jnp.sum(table * squares) < _VANISHED * squares.max())
+    @property
+    def pilots(self) -> tuple[Model, ...]:
+        return (Tally(self.shape),)
 
-        found = jax.lax.cond(vanished.any() & (status == Status.CONVERGED), on_boundary, lambda: jnp.asarray(False))
-        return jnp.where(found, Status.BOUNDARY, status)
+    def with_pilots(self, fits: tuple[Array, ...], sample: Rows) -> Model:
+        return eqx.tree_at(
+            lambda model: model.lacks_maximum, self, on_boundary(self.margins, fits[0], self.allowed)
+        )
 
     def initial(self, sample: Rows, key: Array, attempt: Array) -> LogLinearParams:
-        total = sample.flat().weights.sum()
-        return self._at(jnp.zeros_like(total, shape=self.interactions.free), total)
+        return self._at(jnp.zeros(self.interactions.free, sample.block(0).weights.dtype))
 
     # Priors
 
@@ -254,7 +244,7 @@ class LogLinear(Model):
         return params.coefficients - base.coefficients
 
     def displace(self, base: LogLinearParams, tangent: Array) -> LogLinearParams:
-        return self._at(base.coefficients + tangent, base.total)
+        return self._at(base.coefficients + tangent)
 
     def _covariance_product(self, table: Array, tangent: Array) -> Array:
         moves = self._logits(tangent)

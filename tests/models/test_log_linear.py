@@ -74,6 +74,28 @@ def test_empty_cells_that_put_the_maximum_on_the_boundary(empty):
     assert_allclose(table.expected.sum(0), counts.sum(0), rtol=1e-6)
 
 
+@pytest.mark.parametrize("dtype, size", [(np.float32, 1e3), (np.float64, 1e8)])
+def test_the_boundary_depends_on_which_cells_are_empty_and_not_on_the_counts(dtype, size):
+    for seed in range(4):
+        counts = np.ceil(size * np.random.default_rng(seed).lognormal(0, 1, SHAPE)).astype(dtype)
+        # While one slice has neither of its diagonal cells empty, it fixes the odds ratio that all share.
+        counts[[0, 0, 0, 1, 1], [0, 0, 0, 1, 1], range(5)] = 0
+        assert fit_table(counts, PAIRS).fit.status is ig.Status.CONVERGED
+        counts[1, 1, 5] = 0
+        with pytest.warns(ig.FitWarning, match="boundary"):
+            fit_table(counts, PAIRS)
+
+
+def test_a_cell_that_the_sample_misses_is_not_taken_for_empty():
+    rng = np.random.default_rng(0)
+    rows = rng.integers(0, SHAPE, (20_000, 3))
+    rows = rows[(rows[:, 0] != rows[:, 2] // 3) | (rows[:, 1] != rows[:, 2] // 3)]
+    model = LogLinear(SHAPE, PAIRS)
+    assert ig.fit(model, np.vstack([rows, [1, 1, 5]])).status is ig.Status.CONVERGED
+    with pytest.warns(ig.FitWarning, match="boundary"):
+        ig.fit(model, rows)
+
+
 def test_a_prior_adds_pseudo_counts():
     counts = np.random.default_rng(1).poisson(30, SHAPE)
     counts[0, :, 2] = 0
