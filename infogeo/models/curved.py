@@ -8,14 +8,17 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.families.exponential import ExponentialFamily
+from infogeo.families.frame import Frame
 from infogeo.geometry import descent
+from infogeo.geometry.embedded import Embedded
 from infogeo.geometry.pointwise import poison
 from infogeo.geometry.submanifolds import Curved
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
-from infogeo.models.placed import Placed, raw_frame
+from infogeo.models.placed import Placed, raw_frame, recentred
 from infogeo.models.pseudo import Fading
 from infogeo.models.rows import Block, Rows
+from infogeo.numerics.module import Module
 from infogeo.numerics.status import Status
 from infogeo.priors.prior import Prior
 
@@ -26,8 +29,18 @@ _WARNINGS = {
 }
 
 
+class _Within(Module):
+    """A manifold's embedding, as θ within a frame."""
+
+    manifold: Curved
+    frame: Frame
+
+    def __call__(self, u: Array) -> Array:
+        return self.manifold.ambient._move_natural(self.manifold._embed(u), self.frame.inverse())[0]
+
+
 class CurvedModel(Model):
-    """Its params are the coordinates u, and its statistics Σ weight · T."""
+    """Its params are the coordinates u, and its statistics Σ weight · T in a frame at the mean of that point."""
 
     manifold: Curved
     gaps: int = eqx.field(static=True, default=0, kw_only=True)
@@ -46,12 +59,24 @@ class CurvedModel(Model):
     def _full(self) -> FamilyModel:
         return FamilyModel(self.family, self.gaps)
 
-    def _point(self, u: Array) -> Placed:
-        theta = poison(self.manifold._embed(u), self.manifold._contains(jax.lax.stop_gradient(u)))
-        return self._raw(theta)
+    def _frame(self, u: Array) -> Frame:
+        eta = self.family._to_expectation(self.manifold._embed(jax.lax.stop_gradient(u)))
+        return recentred(self.family, raw_frame(self.family, u.dtype), eta)[0]
 
-    def _raw(self, theta: Array) -> Placed:
-        return Placed.at(self.family, raw_frame(self.family, theta.dtype), theta)
+    def _around(self, u: Array) -> Embedded:
+        """The manifold as seen in the frame of u, where the mean's distance from 0 cancels in no square."""
+        if not self.family._movable.any():
+            return self.manifold
+        return Embedded(self.family, _Within(self.manifold, self._frame(u)), self.manifold.example)
+
+    def _unchecked(self, u: Array) -> Placed:
+        return Placed.at(self.family, self._frame(u), self._around(u)._embed(u))
+
+    def _contains(self, u: Array) -> Array:
+        return self._around(u)._contains(jax.lax.stop_gradient(u))
+
+    def _point(self, u: Array) -> Placed:
+        return Placed.at(self.family, self._frame(u), poison(self._around(u)._embed(u), self._contains(u)))
 
     # The data
 
@@ -83,16 +108,17 @@ class CurvedModel(Model):
         """The log-likelihood that the summary gives θ, up to a constant."""
         return theta @ summary.statistics - summary.weight * self.family._psi(theta)
 
-    def _loss(self, summary: Summary, prior: Any) -> descent.Loss:
+    def _loss(self, manifold: Embedded, summary: Summary, prior: Any) -> descent.Loss:
         def loss(u: Array) -> Array:
             cost = 0 if prior is None else self.penalty(u, summary, prior)
-            fitness = self._fitness(self.manifold._embed(u), summary)
+            fitness = self._fitness(manifold._embed(u), summary)
             return (cost - fitness) / jnp.where(summary.weight > 0, summary.weight, 1)
 
         return loss
 
     def update(self, params: Array, summary: Summary, prior: Any) -> Step:
-        found = descent.step_from(self.manifold, self._loss(summary, prior), params)
+        manifold = self._around(params)
+        found = descent.step_from(manifold, self._loss(manifold, summary, prior), params, self._blur(params))
         return Step(found.image, found.verdict)
 
     # Starts
@@ -102,16 +128,17 @@ class CurvedModel(Model):
 
     def initial(self, sample: Rows, key: Array, attempt: Array) -> Array:
         example = self.template(sample, key)
+        manifold = self._around(example)
 
         def projected() -> Array:
-            loss = self._loss(self.e_step(example, sample), None)
-            root = descent.lowest(self.manifold, loss, None, self.rounding(example))
+            loss = self._loss(manifold, self.e_step(example, sample), None)
+            root = descent.lowest(manifold, loss, None, self.rounding(example))
             # A limit of the family is a poor start for a fit that has a prior.
             return jnp.where(root.converged, root.value, example)
 
         def random() -> Array:
             draws = jax.random.normal(key, (1, len(example) + 1), example.dtype)
-            return descent.scattered(self.manifold, draws[:, 1:], 4 * draws[:, 0])[0]
+            return descent.scattered(manifold, draws[:, 1:], 4 * draws[:, 0])[0]
 
         return jax.lax.cond(attempt == 0, projected, random)
 
@@ -147,15 +174,22 @@ class CurvedModel(Model):
     def penalty(self, params: Array, summary: Summary, prior: Any) -> Array:
         if isinstance(prior, Prior):
             return prior._penalty(params)
-        return self._full.penalty(self._raw(self.manifold._embed(params)), summary, prior)
+        return self._full.penalty(self._unchecked(params), summary, prior)
 
     # The chart is the coordinates themselves
 
     def lower(self, base: Array, tangent: Array) -> Array:
-        return self.manifold._metric_product(base, tangent)
+        return self._around(base)._metric_product(base, tangent)
+
+    def _blur(self, u: Array) -> Array:
+        """The Fisher length of the rounding of θ before it is moved into the frame."""
+        u = jax.lax.stop_gradient(u)
+        raw, theta = self.manifold._embed(u), self._around(u)._embed(u)
+        error = jnp.finfo(u.dtype).eps * (raw - theta)
+        return jnp.sqrt(jnp.abs(error @ self.family._metric_product(theta, error)))
 
     def rounding(self, params: Array) -> Array:
-        return descent.Coordinates(self.manifold).rounding(params)
+        return descent.Coordinates(self._around(params), self._blur(params)).rounding(params)
 
     # Results
 
@@ -166,13 +200,13 @@ class CurvedModel(Model):
         return rows.total(lambda block: block.weights.sum()) * self._information(params)
 
     def _information(self, params: Array) -> Array:
-        return self.manifold._metric(params)
+        return self._around(params)._metric(params)
 
     def named(self, params: Array) -> dict[str, Array]:
         return {"coordinates": params}
 
     def placed(self, named: dict[str, Array], like: Array) -> Array:
-        return poison(named["coordinates"], self.manifold._contains(jax.lax.stop_gradient(named["coordinates"])))
+        return poison(named["coordinates"], self._contains(named["coordinates"]))
 
     def describe(self, status: Status, params: Array) -> str | None:
         return _WARNINGS.get(status)

@@ -14,8 +14,10 @@ from jax import Array
 
 from infogeo.families.counts import is_count
 from infogeo.families.exponential import ExponentialFamily
+from infogeo.families.frame import Frame
 from infogeo.families.integrated import log_partition
 from infogeo.families.supports import Finite, Support
+from infogeo.geometry.embedded import Embedded
 from infogeo.geometry.pointwise import poison
 from infogeo.geometry.submanifolds import Curved
 from infogeo.models.curved import CurvedModel
@@ -42,7 +44,10 @@ def _supported(family: ExponentialFamily, members: Array) -> Array:
 
 
 class _OnSets(CurvedModel):
-    """Its statistics are the weight of the rows that name each set."""
+    """Its statistics are the weight of the rows that name each set.
+
+    It works in one frame amid the sets. A whole family's coordinates are θ within that frame.
+    """
 
     members: Any
     """The outcomes of the listed sets, end to end."""
@@ -50,6 +55,7 @@ class _OnSets(CurvedModel):
     """The set that each of them belongs to."""
     ranges: tuple[tuple[Any, Support], ...]
     """For each kind of range: the positions of the sets of that kind, and their stack."""
+    shift: Any
     count: int = eqx.field(static=True)
     is_curved: bool = eqx.field(static=True)
 
@@ -74,11 +80,21 @@ class _OnSets(CurvedModel):
             (np.array(places, np.int32), jax.tree.map(lambda *ends: np.stack(ends), *(sets[i] for i in places)))
             for places in kinds.values()
         )
+        ends = [np.append(stack.lower, stack.upper)[:, None] for _, stack in self.ranges]  # pyright: ignore
+        values = np.concatenate([self.members.reshape(-1, self.family.columns), *ends])
+        values = values[np.isfinite(values).all(1)]
+        self.shift = self.family._movable * (np.median(values, 0) if len(values) else 0.0)
         if listed and not is_tracing():
             for place in np.flatnonzero(~evaluate(_supported, self.family, self.members)):
                 raise ValueError(
                     f"Set {self.owners[place]} holds {self.members[place]}, but {self.family._support_of(0)}."
                 )
+
+    def _frame(self, u: Array) -> Frame:
+        return Frame(jnp.asarray(self.shift, u.dtype), jnp.ones(self.family.columns, u.dtype))
+
+    def _around(self, u: Array) -> Embedded:
+        return super()._around(u) if self.is_curved else self.manifold
 
     def _sum(self, values: Array) -> Array:
         return jax.ops.segment_sum(values, self.owners, self.count)
@@ -94,9 +110,11 @@ class _OnSets(CurvedModel):
         """What a row that names each set adds to the log-likelihood."""
         scores = jnp.zeros_like(theta, shape=self.count)
         if len(self.owners):
-            scores = self._of_listed(jax.vmap(lambda x: self.family._log_density(theta, x))(self.members))
+            members = self.members - self.shift.reshape(self.family.event_shape)
+            scores = self._of_listed(jax.vmap(lambda x: self.family._log_density(theta, x))(members))
         for places, stack in self.ranges:
-            scores = scores.at[places].set(jax.lax.map(lambda support: self._of_range(theta, support), stack))
+            moved = jax.tree.map(lambda ends: ends - self.shift[0], stack)
+            scores = scores.at[places].set(jax.lax.map(lambda support: self._of_range(theta, support), moved))
         return scores
 
     def adapted(self, layout: Layout) -> Model:
@@ -144,13 +162,18 @@ class _OnSets(CurvedModel):
     def posterior(self, params: Array, block: Block) -> Array:
         """The mean of the statistic T within each row's set."""
         point = self._point(params)
-        return (jax.jacfwd(self._scores)(point.theta) + point.eta)[self._codes(block)].T
+        means = jax.jacfwd(self._scores)(point.theta) + point.eta
+        return jax.vmap(lambda eta: self.family._move_expectation(eta, point.frame))(means)[self._codes(block)].T
 
     def named(self, params: Array) -> dict[str, Array]:
-        return super().named(params) if self.is_curved else self.family._params(params)
+        return super().named(params) if self.is_curved else self._unchecked(params).params(self.family)
 
     def placed(self, named: dict[str, Array], like: Array) -> Array:
-        return super().placed(named if self.is_curved else {"coordinates": self.family._natural(**named)}, like)
+        if not self.is_curved:
+            named = {
+                "coordinates": self.family._natural(**self.family._move_params(named, self._frame(like).inverse()))
+            }
+        return super().placed(named, like)
 
     def expected_cells(self, params: Array, block: Block) -> Array:
         return Model.expected_cells(self, params, block)
@@ -175,11 +198,11 @@ class Coarsened(_OnSets):
 
     def _chances(self, u: Array) -> Array:
         """The sets' probabilities, and NaN unless they partition the support."""
-        chances = jnp.exp(self._scores(self.manifold._embed(u)))
+        chances = jnp.exp(self._scores(self._around(u)._embed(u)))
         return poison(chances, jnp.abs(chances.sum() - 1) < jnp.finfo(u.dtype).eps ** 0.5)
 
     def _information(self, params: Array) -> Array:
-        slopes = jax.jacfwd(lambda u: self._scores(self.manifold._embed(u)))(params)
+        slopes = jax.jacfwd(lambda u: self._scores(self._around(u)._embed(u)))(params)
         return slopes.T * self._chances(params) @ slopes
 
     def draw(self, key: Array, params: Array) -> Array:

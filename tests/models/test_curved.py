@@ -100,15 +100,27 @@ def test_a_curved_fit_exists_where_the_whole_family_has_none():
         assert_allclose(ig.fit(proportional, [x]).params["coordinates"], x * (5**0.5 - 1) / 2, rtol=1e-7)
 
 
-def test_interval_censoring_matches_scipy():
+def test_a_curved_fit_keeps_its_digits_at_an_offset_or_says_so():
+    curve = Curved(ig.families.Normal(), lambda u: {"mean": u[0], "variance": jnp.exp(u[1])}, [0.0, 0.0])
+    for offset in (1e6, 1e9):
+        x = offset + np.random.default_rng(0).normal(size=200)
+        result = ig.fit(curve, x)
+        assert result.status is ig.Status.CONVERGED
+        assert_allclose(result.params["coordinates"], [x.mean(), np.log(x.var())], rtol=0, atol=1e-6)
+        assert_allclose(result.log_prob(x), stats.norm(x.mean(), x.std()).logpdf(x), atol=1e-5)
+    with pytest.warns(ig.FitWarning, match="Precision is lost"):
+        ig.fit(curve, x + 1e15)
+
+
+def test_interval_censoring_far_from_zero_matches_scipy():
     edges, counts = np.array([-np.inf, 1, 2, 4, np.inf]), np.array([12, 20, 41, 9])
-    model = Coarsened(ig.families.Normal(), [Interval(*pair) for pair in zip(edges, edges[1:], strict=False)])
+    model = Coarsened(ig.families.Normal(), [Interval(*(1e9 + edges[i : i + 2])) for i in range(4)])
     result = ig.fit(model, FOUR, weights=counts)
     best = optimize.minimize(
         lambda p: -counts @ np.log(np.diff(stats.norm.cdf(edges, *p))), [2, 1], method="Nelder-Mead", tol=1e-11
     )
     assert result.converged and climbs(result)
-    assert_allclose([result.params["mean"], result.params["variance"] ** 0.5], best.x, rtol=1e-6)
+    assert_allclose([result.params["mean"] - 1e9, result.params["variance"] ** 0.5], best.x, rtol=1e-6)
     assert_allclose(result.log_likelihood, -best.fun, rtol=1e-10)
 
 
@@ -117,6 +129,7 @@ def test_an_observation_spread_over_a_set_gives_its_mean_statistic():
     mean, square = (1 + 2 * 4 + 1.5) / 4, (1 + 2 * 20 + 3) / 4
     assert climbs(result)
     assert_allclose([result.params["mean"], result.params["variance"]], [mean, square - mean**2], rtol=1e-8)
+    assert_allclose(result.posterior([1, 2]), [[4, 20], [1.5, 3]], rtol=1e-8)
 
 
 @pytest.mark.parametrize(
