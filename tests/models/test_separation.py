@@ -11,6 +11,7 @@ import infogeo as ig
 from benchmarks.separation import amari, angles, fanned, matched_cosines, problem, squared_error
 from infogeo.fitting.separated import separate
 from infogeo.models.separation import SourceSeparation
+from infogeo.sklearn import SourceSeparation as Estimator
 from tests import shared
 
 
@@ -148,6 +149,12 @@ def test_three_sparse_sources_from_two_sensors(seed):
     assert_is_brute_force(fit, x)
 
 
+@pytest.mark.parametrize("seed", [5, 9])
+def test_two_columns_five_degrees_apart_are_told_apart(seed):
+    x, _, mixing = problem(seed, 3, 2, 5000, 30, ("sparse",))
+    assert angles(fitted(SourceSeparation(3), x).params["mixing"], mixing).max() < 1.5
+
+
 def test_one_noisy_channel(pair):
     sources, noise, _, mixing = pair
     x = sources @ mixing.T + noise * [1.5, 0.1, 0.1]
@@ -204,6 +211,38 @@ def test_gaussian_sources_are_reported(pair):
     with pytest.warns(ig.FitWarning, match="Gaussian sources cannot be told apart"):
         fit = fitted(SourceSeparation(2, method="factorised"), pair[2] @ pair[3][:2].T)
     assert fit.status == ig.Status.UNIDENTIFIED and not fit.converged
+
+
+def directly(x, sources, noise):
+    return ig.fit(SourceSeparation(sources, noise=noise), x)
+
+
+def through_the_estimator(x, sources, noise):
+    return Estimator(sources, noise=noise).fit(x).result_
+
+
+def through_chunks(x, sources, noise):
+    return ig.fit(SourceSeparation(sources, noise=noise), lambda: iter(np.array_split(x, 3)))
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("fit", [directly, through_the_estimator, through_chunks])
+def test_hard_data_through_every_interface(pair, fit, dtype):
+    sources, noise, gaussian, mixing = pair
+    x = (sources @ mixing.T + noise * [1.5, 0.1, 0.1]).astype(dtype)
+    result = fit(x, 2, "diagonal")
+    assert result.converged and matched_cosines(result.posterior(x), sources).min() > 0.97
+    assert_allclose(result.params["noise_variance"][0] ** 0.5, 1.5, rtol=0.03)
+    for third, level in ((mixing[0], 0), (0 * mixing[0], 7)):
+        redundant = np.vstack([mixing[:2], third])
+        x = (sources @ redundant.T + [0, 0, level]).astype(dtype)
+        result = fit(x, 2, "isotropic")
+        assert result.converged and amari(result.params["mixing"], redundant) < 0.02
+        with pytest.raises(ValueError, match="rank 2"):
+            fit(x, 3, "isotropic")
+    with pytest.warns(UserWarning, match="Gaussian sources cannot be told apart"):
+        assert not fit((gaussian @ mixing[:2].T).astype(dtype), 2, "isotropic").converged
 
 
 def test_what_cannot_be_fitted_is_refused(pair):
