@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import infogeo as ig
+from infogeo.numerics.precision import evaluate
 from tests.families import catalogue
 from tests.samples import BLOB_COVARIANCES, BLOBS, by_second_mean, quantiles
 
@@ -196,7 +197,8 @@ def outcome(case, x, design, weights=None):
         return fit
     assert fit.converged
     assert all(np.isfinite(value).all() for value in fit.params.values())
-    assert np.diff(fit.trace).min(initial=0) > -1e-9 - 1e-12 * abs(fit.trace[-1])
+    fall = -np.diff(fit.trace).min(initial=0)
+    assert fall < 1e-9 or fall < 16 * fit.rows * evaluate(type(fit.model).rounding, fit.model, fit.state)
     return fit
 
 
