@@ -23,11 +23,15 @@ from infogeo.geometry.submanifolds import Curved
 from infogeo.models.curved import CurvedModel
 from infogeo.models.model import Layout, Model, Summary
 from infogeo.models.rows import Block, Rows
+from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_leaf, evaluate, is_tracing
 
 
-def _same(theta: Array) -> Array:
-    return theta
+class _Same(Module):
+    """The identity, which a saved fit can hold, as it cannot a function."""
+
+    def __call__(self, theta: Array) -> Array:
+        return theta
 
 
 def _members(outcomes: Any, shape: tuple[int, ...], index: int) -> np.ndarray:
@@ -65,7 +69,7 @@ class _OnSets(CurvedModel):
         if not isinstance(sets, Sequence | np.ndarray) or not len(sets):
             raise ValueError(f"sets must be a list of sets of outcomes, but is {sets!r}.")
         self.is_curved, self.count = isinstance(family, Curved), len(sets)
-        self.manifold = family if isinstance(family, Curved) else Curved(family, _same, family.example)
+        self.manifold = family if isinstance(family, Curved) else Curved(family, _Same(), family.example)
         shape, listed, kinds = self.family.event_shape, {}, {}
         for index, one in enumerate(sets):
             if not isinstance(one, Support) or isinstance(one, Finite):

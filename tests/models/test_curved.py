@@ -124,12 +124,13 @@ def test_interval_censoring_far_from_zero_matches_scipy():
     assert_allclose(result.log_likelihood, -best.fun, rtol=1e-10)
 
 
-def test_an_observation_spread_over_a_set_gives_its_mean_statistic():
+def test_an_observation_spread_over_a_set_gives_its_mean_statistic(tmp_path):
     result = ig.fit(SetValued(ig.families.Normal(), [[1.0], {2, 6}, Interval(0, 3)]), [0, 1, 1, 2])
     mean, square = (1 + 2 * 4 + 1.5) / 4, (1 + 2 * 20 + 3) / 4
     assert climbs(result)
     assert_allclose([result.params["mean"], result.params["variance"]], [mean, square - mean**2], rtol=1e-8)
-    assert_allclose(result.posterior([1, 2]), [[4, 20], [1.5, 3]], rtol=1e-8)
+    result.save(tmp_path / "fit")
+    assert_allclose(ig.load(tmp_path / "fit").posterior([1, 2]), [[4, 20], [1.5, 3]], rtol=1e-8)
 
 
 @pytest.mark.parametrize(
