@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from infogeo.geometry.measures import divergence_terms
 from infogeo.models import proximal
+from infogeo.models.assignment import cheapest_assignment
 from infogeo.models.complete_data import CompleteData
 from infogeo.models.components import Components, Copies
 from infogeo.models.family import FamilyModel
@@ -42,8 +43,6 @@ class MixturePrior(Module):
 
     def aligned(self, parts: Components, params: Any) -> Any:
         """Copies of one family, relabelled so that each has the reference that suits it."""
-        from optax.assignment import hungarian_algorithm  # slow to import, and seldom needed
-
         (model,) = parts.models
         if not isinstance(model, FamilyModel):
             return params
@@ -57,8 +56,8 @@ class MixturePrior(Module):
             self.stack
         )
         costs -= jnp.log(self.counts + jnp.all(self.counts == 0))[:, None] * jnp.exp(params.log_weights)
-        places, components = hungarian_algorithm(jnp.nan_to_num(costs, posinf=1e30))
-        return jax.tree.map(lambda leaf: leaf[components[jnp.argsort(places)]], params)
+        order = cheapest_assignment(costs)
+        return jax.tree.map(lambda leaf: leaf[order], params)
 
 
 class CompleteDataPrior(MixturePrior):

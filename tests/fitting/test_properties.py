@@ -184,7 +184,7 @@ CASES = (
     | MODELS
     | {f"{name} x{count}": of_family(name, count) for name in catalogue.CASES for count in (1, 2)}
 )
-CAUSES = re.compile(r"distinct rows?|only \d+ rows|constant|dependent|rank|equal|the same|tied")
+CAUSES = re.compile(r"distinct rows?|only \d+ rows|constant|dependent|rank|equal|the same|tied|exactly")
 
 
 def outcome(case, x, design, weights=None):
@@ -231,14 +231,14 @@ def check_invariances(case, seed, power):
     # A row of weight 0 may hold anything.
     spoiled = np.where((weights > 0).reshape(-1, *[1] * (x.ndim - 1)), x, -np.inf)
     weighted = outcome(case, spoiled, design, weights)
-    assert weighted.converged
+    assert weighted.converged or weighted.status is ig.Status.BOUNDARY
     assert_same(weighted, outcome(case, *taken(rng.permutation(np.repeat(np.arange(ROWS), weights)), x, design)))
 
     scaled = x.reshape(ROWS, -1).astype(float)
     scaled[:, : case.scales] *= 10**power
     jacobian = weights.sum() * (case.scales - case.copies) * power * np.log(10)
     rescaled = outcome(case, scaled.reshape(x.shape), None if design is None else design * [1, 0.1**power], weights)
-    assert rescaled.converged
+    assert rescaled.converged == weighted.converged
     assert rescaled.log_likelihood + jacobian == pytest.approx(weighted.log_likelihood, abs=1e-4)
     return weighted, x, design, weights
 

@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from optax.assignment import hungarian_algorithm
 
+from infogeo.models.assignment import cheapest_assignment
 from infogeo.models.model import Size
 from infogeo.models.separation.geometry import SeparationGeometry, component_kl, divergence, misfit
 from infogeo.models.separation.noise import apply
@@ -75,12 +75,6 @@ class Guard(Module):
                 self.unit * (self._pressure(point, structure) + (1 - self.lean) / 4 + 16 * self._excess(point))
             ),
         )
-
-
-def _assignment(costs: Array) -> Array:
-    """For each row, its column in the cheapest matching."""
-    rows, columns = hungarian_algorithm(jnp.nan_to_num(costs))
-    return columns[jnp.argsort(rows)]
 
 
 class Referenced(Module):
@@ -152,7 +146,7 @@ class Referenced(Module):
         whitening = structure.noise.whitening(point.noise)
         theirs, ours = (apply(whitening, own.mixing) for own in (reference, point))
         cosines = (theirs / jnp.linalg.norm(theirs, axis=0)).T @ (ours / jnp.linalg.norm(ours, axis=0))
-        order = _assignment(-jnp.abs(cosines))
+        order = cheapest_assignment(-jnp.abs(cosines))
         point = point.reordered(order).flipped(cosines[np.arange(len(counts)), order] < 0)
         # A source that lands on a place with another number of components takes the reference's density.
         fits = (jnp.asarray(counts)[order] == counts)[:, None]
@@ -162,4 +156,4 @@ class Referenced(Module):
         wanted = Densities(*(table[:, :, None] for table in reference.densities))
         costs = jnp.log1p(component_kl(wanted, Densities(*(table[:, None] for table in point.shown().densities))))
         costs = jnp.where(present[:, :, None] == present[:, None], costs, 1e4)
-        return point.with_components_in(jax.lax.map(_assignment, costs))
+        return point.with_components_in(jax.lax.map(cheapest_assignment, costs))

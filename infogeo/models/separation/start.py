@@ -13,7 +13,7 @@ from infogeo.models.separation.spectrum import Spectrum
 _ROTATION_STEPS = 60
 _LINE_TRIES = 12
 _LINE_STEPS = 25
-_UNSPLIT = 6
+_UNSPLIT = 6  # starts, one for each width of fan and each emphasis
 _DENSITY_STEPS = 15
 
 
@@ -47,7 +47,8 @@ def _rotation(z: Array, shares: Array, key: Array) -> Array:
 
 def _split(lines: Array, rays: Array, emphasis: Array, turn: Array, key: Array) -> Array:
     """The lines with the least used one given up, and two in the place of another, whose `turn` it is."""
-    order = jnp.argsort(-((lines @ rays) ** 2 == ((lines @ rays) ** 2).max(0)).astype(rays.dtype) @ emphasis)
+    nearest = jnp.argmax(jnp.abs(lines @ rays), 0)
+    order = jnp.argsort(-jax.ops.segment_sum(emphasis, nearest, len(lines)))
     parent, aside = order[turn % (len(lines) - 1)], 0.03 * jax.random.normal(key, lines.shape[1:], lines.dtype)
     lines = lines.at[order[-1]].set(lines[parent] + aside).at[parent].add(-aside)
     return lines / jnp.linalg.norm(lines, axis=1, keepdims=True)
