@@ -126,19 +126,28 @@ class CurvedModel(Model):
     def template(self, sample: Rows, key: Array) -> Array:
         return jnp.asarray(self.manifold.example, sample.block(0).weights.dtype)
 
+    @property
+    def _searches(self) -> int:
+        """The example's frame may blur the data, so a start is sought again in the frame of the first find."""
+        return 1 + bool(self.family._movable.any())
+
     def initial(self, sample: Rows, key: Array, attempt: Array) -> Array:
         example = self.template(sample, key)
-        manifold = self._around(example)
 
-        def projected() -> Array:
-            loss = self._loss(manifold, self.e_step(example, sample), None)
+        def search(_: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            anchor, best = carry
+            manifold = self._around(anchor)
+            loss = self._loss(manifold, self.e_step(anchor, sample), None)
             root = descent.lowest(manifold, loss, None, self.rounding(example))
             # A limit of the family is a poor start for a fit that has a prior.
-            return jnp.where(root.converged, root.value, example)
+            return root.value, jnp.where(root.converged, root.value, best)
+
+        def projected() -> Array:
+            return jax.lax.fori_loop(0, self._searches, search, (example, example))[1]
 
         def random() -> Array:
             draws = jax.random.normal(key, (1, len(example) + 1), example.dtype)
-            return descent.scattered(manifold, draws[:, 1:], 4 * draws[:, 0])[0]
+            return descent.scattered(self._around(example), draws[:, 1:], 4 * draws[:, 0])[0]
 
         return jax.lax.cond(attempt == 0, projected, random)
 

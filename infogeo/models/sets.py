@@ -100,6 +100,10 @@ class _OnSets(CurvedModel):
     def _around(self, u: Array) -> Embedded:
         return super()._around(u) if self.is_curved else self.manifold
 
+    @property
+    def _searches(self) -> int:
+        return 1
+
     def _sum(self, values: Array) -> Array:
         return jax.ops.segment_sum(values, self.owners, self.count)
 
