@@ -255,6 +255,7 @@ def test_weights_are_repeats_and_order_and_units_are_nothing_and_the_objective_n
 
 
 @pytest.mark.exhaustive
+@pytest.mark.timeout(1200)
 @pytest.mark.parametrize("name", CASES)
 def test_every_model_has_the_invariances_and_is_right_or_says_why_on_few_rows(name):
     # One test for both, since they share the programs that it takes so long to compile.
