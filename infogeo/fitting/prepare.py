@@ -19,7 +19,7 @@ from infogeo.models.rows import Block, Rows
 from infogeo.numerics import fixed_point
 from infogeo.numerics.compiling import barely_compiled
 from infogeo.numerics.fixed_point import Search, is_failure
-from infogeo.numerics.status import DegenerateError
+from infogeo.numerics.status import DegenerateError, Status
 
 
 def _key() -> Array:
@@ -74,7 +74,9 @@ def prepare(
         and not source.precision.traced
         and any(is_failure(np.asarray(s.status)) for s in steps)
     ):
-        cause = model.explain_failure(host_block(sample.rows), names)
+        pairs = zip(model.pilots, steps, strict=True)
+        own = (pilot.describe(Status(int(s.status)), s.params) for pilot, s in pairs if is_failure(int(s.status)))
+        cause = model.explain_failure(host_block(sample.rows), names) or next(own)
         raise DegenerateError(
             cause or "Even one component has no maximum-likelihood fit to these data. Give a prior."
         )

@@ -119,8 +119,7 @@ class Copies(Components):
         return self.model.update_stack(stack, summaries, priors)
 
     def smoothed(self, summaries: Summary, share: Array) -> Summary:
-        # Each is summed around its own group, so for Gaussians this adds the pooled covariance within groups.
-        return jax.tree.map(lambda leaf: leaf + share * leaf.sum(0), summaries)
+        return self.model.smoothed(summaries, share)
 
     def named(self, stack: PyTree) -> dict[str, Array]:
         return jax.vmap(self.model.named)(stack)

@@ -45,7 +45,7 @@ class Tally(Model):
         return summary.statistics
 
 
-def _design(cells: np.ndarray, shape: tuple[int, ...], margins: Margins) -> scipy.sparse.csr_array:
+def _design(cells: np.ndarray, shape: tuple[int, ...], margins: Margins) -> "scipy.sparse.csr_array":
     """For each of these flat cells, a 1 at its entry in every margin."""
     levels, parts = np.unravel_index(cells, shape), []
     for margin in margins:
@@ -55,7 +55,7 @@ def _design(cells: np.ndarray, shape: tuple[int, ...], margins: Margins) -> scip
     return scipy.sparse.hstack(parts, format="csr")
 
 
-def _moved(design: scipy.sparse.csr_array, shape: tuple[int, ...], margins: Margins) -> np.ndarray:
+def _moved(design: "scipy.sparse.csr_array", shape: tuple[int, ...], margins: Margins) -> np.ndarray:
     """Which cells move along a generic direction that leaves those of the design alone."""
     probe = np.random.default_rng(0).normal(size=design.shape[1])
     direction = probe - scipy.sparse.linalg.lsqr(design, design @ probe, atol=1e-13, btol=1e-13)[0]

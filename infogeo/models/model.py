@@ -283,6 +283,11 @@ class Model(Internal):
         """`params`, moved towards one row, as the point from which a component's first step is taken."""
         return params
 
+    def smoothed(self, summaries: Summary, share: Array) -> Summary:
+        """A start's groups with `share` of their total added to each, so that none is degenerate."""
+        # Each is summed around its own group, so for Gaussians this adds the pooled covariance within groups.
+        return jax.tree.map(lambda leaf: leaf + share * leaf.sum(0), summaries)
+
     def component_prior(self, params: PyTree, sample: Rows, strength: Array, unit: Array) -> Any:
         """The default prior of one component, around `params`, the fit of all the rows."""
         return None

@@ -285,6 +285,11 @@ class Regression(Model):
             coefficients=coefficients, course=params.course._replace(reach=change / design.radius)
         )
 
+    def smoothed(self, summaries: Summary, share: Array) -> Summary:
+        pooled = super().smoothed(summaries, share)
+        # A share of a steep line's residuals would swamp the others', and a normal's step needs no help.
+        return summaries._replace(weight=pooled.weight) if isinstance(self.response, NormalResponse) else pooled
+
     def landmarks(self, params: Line, block: Block) -> Array:
         predictor, z = params.design.predictor(params.coefficients, block), params.design.basis(block)
         residuals = jax.vmap(jax.grad(self.response.kernel, 1), -1, -1)(self._observe(block), predictor)

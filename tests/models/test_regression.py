@@ -341,7 +341,8 @@ def test_tone_data(case):
 
 @pytest.mark.parametrize(
     "lines",
-    [[[0, 2], [0, -2], [0, 0]], [[-3, 1], [0, 1], [3, 1]], [[0, 0], [1, 3], [100, 0]], [[0, 0], [2, 0], [0, 30]]],
+    [[[0, 2], [0, -2], [0, 0]], [[-3, 1], [0, 1], [3, 1]], [[0, 0], [1, 3], [100, 0]], [[0, 0], [2, 0], [0, 30]]]
+    + [[[0, 0], [2, 0], [0, 1e3]], [[0, 2], [0, -2], [1e4, 1e4]]],
     ids=str,
 )
 def test_starts_find_crossing_parallel_and_distant_lines(lines):
@@ -351,6 +352,12 @@ def test_starts_find_crossing_parallel_and_distant_lines(lines):
         result = fit(ig.Mixture(NORMAL, 3), y, x * [1, 1e3] + [0, 1e6])
         truth = special.logsumexp(stats.norm.logpdf(y[:, None], x @ np.transpose(lines), 0.3), 1, b=1 / 3).sum()
         assert result.log_likelihood > truth
+
+
+def test_a_mixture_on_rows_that_one_line_fits_exactly_says_so():
+    x = simulated(rows=500, columns=1)[1]
+    with pytest.raises(ig.DegenerateError, match="fit the responses exactly"):
+        ig.fit(ig.Mixture(NORMAL, 3), x @ [1, 2], covariates=x)
 
 
 def test_mixture_of_poisson_regressions():
