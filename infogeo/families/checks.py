@@ -11,13 +11,12 @@ from jax import Array
 from infogeo.families.integrated import Integrated, log_partition
 from infogeo.families.supports import Integers, Interval, Support, as_support
 from infogeo.geometry.pointwise import as_vectors
-from infogeo.geometry.potential import require_minimal
+from infogeo.geometry.potential import MOST_EIGENVALUES, require_minimal
 from infogeo.numerics.precision import evaluate
 
 _TOLERANCE = 1e-5
 _FAR_OFF = 700  # a log of the total mass that overflows
 _DRAWS = 4000
-_MOST_DENSE = 2048  # the largest metric whose eigenvalues are looked at
 
 
 def _usual_supports(dim: int) -> list[Support]:
@@ -83,7 +82,7 @@ def check(family: Any, theta: Any, support: Any) -> None:
     if theta.ndim != 1:
         raise ValueError(f"theta must be one point, but has shape {theta.shape}.")
     family._require_inside(theta, "theta")
-    if family.dim <= _MOST_DENSE:
+    if family.dim <= MOST_EIGENVALUES:
         metric = family.metric(theta)
         if np.isnan(metric).any():
             raise ValueError(f"The second derivative of psi has lost its digits at theta = {theta}.")

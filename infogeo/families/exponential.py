@@ -11,15 +11,15 @@ import numpy as np
 from jax import Array
 
 from infogeo.families import naming, scoring
-from infogeo.families.audit import Audited
 from infogeo.families.frame import Frame
 from infogeo.families.observation import GivenObservation
+from infogeo.families.overlap import LogPartition
 from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.precision import evaluate
 
 
-class ExponentialFamily(Audited):
+class ExponentialFamily(LogPartition):
     """The family with log-partition ψ. The geometry needs only ψ; fitting needs the statistic T.
 
     Args:

@@ -8,12 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison
+from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison, report_failure
 from infogeo.numerics.precision import as_array, evaluate, is_traced
+from infogeo.numerics.rounding import least_accuracy
 
 
 def _complete(family: Any, theta: Array, x: Array) -> Array:
     return jnp.where(family._supports(x) & jnp.isfinite(x).all(), family._log_density(theta, x), -jnp.inf)
+
+
+def _has_unreadable_gaps(family: Any, x: Array) -> Array:
+    """A family that cannot skip single cells has no density for a row that misses some."""
+    z = x.reshape(-1, family.columns).T
+    return (jnp.isnan(z) & ~family._supported(z)).any()
 
 
 def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
@@ -21,10 +28,16 @@ def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
     kernel = family._dot_statistics(theta, z, True) + family._log_missing(theta, z)
     marginal = (kernel + family._log_bases(z, True))[0] - family._psi(theta)
     marginal = jnp.where(family._supported(z).all(), marginal, -jnp.inf)
-    # A family that cannot skip single cells has no density for such a row.
-    unreadable = (jnp.isnan(z) & ~family._supported(z)).any()
     whole = _complete(family, theta, jnp.where(missing, jnp.asarray(family._placeholder, x.dtype), x))
-    return jnp.where(missing, jnp.where(unreadable, jnp.nan, marginal), whole)
+    return jnp.where(missing, jnp.where(_has_unreadable_gaps(family, x), jnp.nan, marginal), whole)
+
+
+def _keeps_digits(family: Any, theta: Array, x: Array, density: Array) -> Array:
+    """Whether a log-density is more than the rounding of θ·T − ψ + log h, which only a closed form avoids."""
+    z = x.reshape(-1, 1)
+    terms = jnp.abs(theta) @ jnp.abs(family._statistics(z, True)) + jnp.abs(family._log_bases(z, True))
+    error = jnp.finfo(theta.dtype).eps * (terms[0] + jnp.abs(family._psi(theta))) / 2
+    return ~(jnp.isfinite(error) & (error > least_accuracy(theta.dtype) * (1 + jnp.abs(density))))
 
 
 def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Array:
@@ -32,11 +45,12 @@ def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Ar
 
     def by(density: Any) -> Array:
         def one(theta: Array, x: Array) -> Array:
-            return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
+            value, valid = density(family, theta, x), family._contains(jax.lax.stop_gradient(theta))
+            if family._has_given_psi:
+                valid &= _keeps_digits(family, *jax.lax.stop_gradient((theta, x, value)))
+            return poison(value, valid)
 
-        # One axis at a time, so that ψ, which may be a long sum, is found once for each θ.
-        event = ",".join(f"x{axis}" for axis in range(len(family.event_shape)))
-        return jnp.vectorize(one, signature=f"(dim),({event})->()")(theta, x)
+        return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
 
     if gaps is None:
         return jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
@@ -57,8 +71,10 @@ def log_prob(family: Any, theta: Any, x: Any) -> Any:
     density = evaluate(_log_prob_each, (family, gaps), theta, x)
     if has_nan(density):
         family._require_inside(theta, "theta")
-        if gaps:
+        if gaps and evaluate(_has_unreadable_gaps, family, x):
             raise ValueError(f"{family.name} cannot skip single missing cells, only whole observations.")
+        if family._has_given_psi:
+            report_failure(family, density, {}, "θ·T, psi and log_base cancel there and leave too few digits")
     return density
 
 

@@ -31,12 +31,6 @@ _START_LENGTHS = (0, 1, -1, 2.5, -2.5, 6, -6)
 _MAX_STEPS = 500
 
 
-def rounding(family: Any, theta: Array) -> Array:
-    """The rounding error of ψ(θ) − θ·η."""
-    psi, eta = jax.value_and_grad(family._psi)(jax.lax.stop_gradient(theta))
-    return jnp.finfo(theta.dtype).eps * (4 + jnp.abs(psi) + jnp.linalg.norm(theta * eta))
-
-
 class Coordinates(Module):
     """A submanifold's own coordinates, as the chart of a search."""
 
@@ -54,7 +48,7 @@ class Coordinates(Module):
         return self.manifold._metric_product(base, tangent)
 
     def rounding(self, params: Array) -> Array:
-        return rounding(self.manifold.ambient, self.manifold._embed(params)) + self.noise
+        return self.manifold.ambient._rounding_at(self.manifold._embed(params)) + self.noise
 
 
 def reach(manifold: Embedded, u: Array, step: Array, length: Array) -> Array:

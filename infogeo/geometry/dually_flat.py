@@ -14,7 +14,7 @@ from infogeo.geometry import centers
 from infogeo.geometry.divergence import jensen_gap
 from infogeo.geometry.manifold import Manifold, Path, is_exactly
 from infogeo.geometry.pointwise import DELTA, POINT, VECTOR, as_delta, as_vectors, has_nan, pointwise, poison
-from infogeo.geometry.potential import GivenPotential
+from infogeo.geometry.potential import GivenPotential, keeps_digits
 from infogeo.numerics.newton import Root, match_gradient
 from infogeo.numerics.status import FitWarning, Status
 
@@ -72,10 +72,23 @@ class DuallyFlat(Manifold):
         return jax.grad(self._psi)(theta)
 
     def _metric(self, p: Array) -> Array:
+        self._require_room(2)
         return jax.jacfwd(self._to_expectation)(p)
 
     def _metric_product(self, p: Array, v: Array) -> Array:
         return jax.jvp(self._to_expectation, (p,), (v,))[1]
+
+    def _keeps_digits(self, points: Array) -> Array:
+        return keeps_digits(self._to_expectation, self._metric_product, points)
+
+    @staticmethod
+    def _rounding(theta: Array, eta: Array, psi: Array) -> Array:
+        """The rounding error of ψ(θ) − θ·η."""
+        return jnp.finfo(theta.dtype).eps * (4 + jnp.abs(psi) + jnp.linalg.norm(theta * eta))
+
+    def _rounding_at(self, theta: Array) -> Array:
+        psi, eta = jax.value_and_grad(self._psi)(jax.lax.stop_gradient(theta))
+        return self._rounding(theta, eta, psi)
 
     def _require_regular(self) -> None:
         if self.potential is not None:
@@ -159,6 +172,7 @@ class DuallyFlat(Manifold):
 
     def _legendre(self, eta: Array, start: Array) -> Root:
         """θ(η) with its status, searched from `start`, a point of the domain. A closed form ignores it."""
+        self._require_room(2)
         return match_gradient(self._psi, eta, start, self._admits)
 
     def _natural_near(self, eta: Array, start: Array) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.manifold import SINGULAR, Manifold, Path
-from infogeo.geometry.pointwise import DELTA, POINT, pointwise
+from infogeo.geometry.pointwise import BASE, DELTA, POINT, map_items, pointwise
 from infogeo.numerics.linalg import regular_inverse
 from infogeo.numerics.precision import as_callable, as_leaf, evaluate, is_tracing
 from infogeo.numerics.special import safe_sqrt
@@ -74,6 +74,9 @@ class Embedded(Manifold):
             return f"it maps to {point}, and {self.ambient._why_outside(point)}"
         return "the embedding's Jacobian does not have full rank there"
 
+    def _keeps_digits(self, points: Array) -> Array:
+        return self.ambient._keeps_digits(map_items(self._embed, {"p": points}, {"p": 1}))
+
     def _metric(self, p: Array) -> Array:
         point, tangents = self._embed(p), jax.jacfwd(self._embed)(p)
         return jax.vmap(lambda v: self.ambient._metric_product(point, v))(tangents.T) @ tangents
@@ -104,7 +107,7 @@ class Embedded(Manifold):
         """The point of the ambient manifold that has these coordinates."""
         return self._embed(p)
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def embedding_curvature(self, p: Array, delta: Any = 0.5) -> Array:
         """The normal part of the ambient δ-derivative of ∂_b along ∂_a, indexed `[k, a, b]`.
 
@@ -112,7 +115,7 @@ class Embedded(Manifold):
         """
         return jnp.moveaxis(self._normal_bend(p, delta), -1, 0)
 
-    @pointwise(p=POINT, failure=SINGULAR)
+    @pointwise(p=BASE, failure=SINGULAR)
     def statistical_curvature(self, p: Array) -> Array:
         """Efron's γ, the norm of the embedding curvature at δ = 0. It is 0 for an exponential subfamily."""
         point, bend = self._embed(p), self._normal_bend(p, 0.0)

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry import boundary_problem, centers, flows
-from infogeo.geometry.pointwise import DELTA, POINT, SCALAR, VECTOR, as_delta, as_vectors, pointwise
+from infogeo.geometry.pointwise import BASE, DELTA, POINT, SCALAR, VECTOR, as_delta, as_vectors, pointwise
+from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.linalg import invert, regular_inverse
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_array, is_traced
@@ -112,11 +113,21 @@ class Manifold(Module):
     def _require_regular(self) -> None:
         """Raise a ValueError if the metric is known to be singular everywhere."""
 
+    @property
+    def _has_given_psi(self) -> bool:
+        """Whether it is built on a user's ψ, whose accuracy is not known."""
+        nodes = jax.tree.leaves(self, is_leaf=lambda node: isinstance(node, GivenPotential))
+        return any(isinstance(node, GivenPotential) for node in nodes)
+
+    def _keeps_digits(self, points: Array) -> Array:
+        """Whether the metric is more than rounding error, at each point of shape (..., dim)."""
+        return jnp.ones(points.shape[:-1], bool)
+
     def _require_room(self, rank: int) -> None:
         if self.dim**rank > _MOST_ENTRIES:
             raise ValueError(
                 f"This needs a tensor of {self.dim}^{rank} entries, and the limit is {_MOST_ENTRIES}. "
-                "metric_product, natural_gradient, exp and sectional_curvature do without it."
+                "metric_product needs none, and natural_gradient, exp and sectional_curvature at most the metric."
             )
 
     @pointwise(p=VECTOR)
@@ -135,6 +146,7 @@ class Manifold(Module):
     def _metric_solve(self, p: Array, v: Array) -> Array:
         if self.dim <= _SMALL:
             return regular_inverse(self._metric(p)) @ v
+        self._require_room(2)
         # Derivatives go through the product, so the dim³ slopes of the matrix are never formed.
         inverse = regular_inverse(jax.lax.stop_gradient(self._metric(jax.lax.stop_gradient(p))))
         return jax.lax.custom_linear_solve(
@@ -142,30 +154,31 @@ class Manifold(Module):
         )
 
     def _log_volume(self, p: Array) -> Array:
+        self._require_room(2)
         return invert(self._metric(p)).log_det / 2
 
-    @pointwise(p=POINT)
+    @pointwise(p=BASE)
     def metric(self, p: Array) -> Array:
         """The metric g_ij; for a family of distributions, the Fisher information."""
         self._require_room(2)
         return self._metric(p)
 
-    @pointwise(p=POINT, v=VECTOR)
+    @pointwise(p=BASE, v=VECTOR)
     def metric_product(self, p: Array, v: Array) -> Array:
         """g·v. A potential or a divergence gives it without the matrix."""
         return self._metric_product(p, v)
 
-    @pointwise(p=POINT, u=VECTOR, v=VECTOR)
+    @pointwise(p=BASE, u=VECTOR, v=VECTOR)
     def inner(self, p: Array, u: Array, v: Array) -> Array:
         """The inner product uᵀ·g·v of two tangent vectors."""
         return u @ self._metric_product(p, v)
 
-    @pointwise(p=POINT, gradient=VECTOR, failure=SINGULAR)
+    @pointwise(p=BASE, gradient=VECTOR, failure=SINGULAR)
     def natural_gradient(self, p: Array, gradient: Array) -> Array:
         """g⁻¹·gradient. A family with structure gives it without the matrix."""
         return self._metric_solve(p, gradient)
 
-    @pointwise(p=POINT)
+    @pointwise(p=BASE)
     def log_volume(self, p: Array) -> Array:
         """½ log det g, the log-density of the Riemannian volume in this chart."""
         return self._log_volume(p)
@@ -198,13 +211,13 @@ class Manifold(Module):
             lowered += (delta - 0.5) * self._cubic_product(p, u, v)
         return self._metric_solve(p, lowered)
 
-    @pointwise(p=POINT)
+    @pointwise(p=BASE)
     def cubic(self, p: Array) -> Array:
         """The Amari–Chentsov tensor C_ijk: the m-connection minus the e-connection."""
         self._require_room(3)
         return self._cubic(p)
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def christoffel(self, p: Array, delta: Any = 0.5) -> Array:
         """Γᵏᵢⱼ of the δ-connection, indexed `[k, i, j]`."""
         self._require_room(3)
@@ -231,22 +244,22 @@ class Manifold(Module):
         both = jax.vmap(twice)(jnp.stack([u, v]), jnp.stack([v, u]))
         return both[0] - both[1]
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def riemann(self, p: Array, delta: Any = 0.5) -> Array:
         """Rˡₖᵢⱼ = ∂ᵢΓˡⱼₖ − ∂ⱼΓˡᵢₖ + ΓˡᵢₘΓᵐⱼₖ − ΓˡⱼₘΓᵐᵢₖ, indexed `[l, k, i, j]`."""
         return self._riemann(p, delta)
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def ricci(self, p: Array, delta: Any = 0.5) -> Array:
         """Ricⱼₖ = Rⁱₖᵢⱼ."""
         return self._ricci(p, delta)
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def scalar_curvature(self, p: Array, delta: Any = 0.5) -> Array:
         """gʲᵏ Ricⱼₖ: twice the sectional curvature in two dimensions."""
         return jnp.sum(regular_inverse(self._metric(p)) * self._ricci(p, delta))
 
-    @pointwise(p=POINT, u=VECTOR, v=VECTOR, delta=DELTA, failure=f"u and v are parallel, or {SINGULAR}")
+    @pointwise(p=BASE, u=VECTOR, v=VECTOR, delta=DELTA, failure=f"u and v are parallel, or {SINGULAR}")
     def sectional_curvature(self, p: Array, u: Array, v: Array, delta: Any = 0.5) -> Array:
         """⟨R(u, v)v, u⟩ over the squared area of u and v: 1 on the unit sphere."""
         lowered = self._metric_product(p, u)

@@ -3,6 +3,8 @@
 import enum
 import functools
 import inspect
+import itertools
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -22,12 +24,18 @@ class Kind(enum.Enum):
     """What an argument of a public method is."""
 
     POINT = "shape (..., dim), and in the domain"
+    BASE = "a POINT at which the result is read off the metric, which must have kept its digits there"
     VECTOR = "shape (..., dim)"
     SCALAR = "shape (...)"
     DELTA = "a number; 0, ½ and 1 arrive as Python floats, to pick a closed form"
 
 
-POINT, VECTOR, SCALAR, DELTA = Kind
+POINT, BASE, VECTOR, SCALAR, DELTA = Kind
+
+_LOST = (
+    "rounding has left the second derivative of psi with too few digits. The softplus and log_sum_exp of "
+    "infogeo.numerics.special keep theirs"
+)
 
 
 def as_delta(delta: Any) -> Any:
@@ -61,19 +69,32 @@ def batch_shape(arrays: dict[str, Any], ranks: dict[str, int]) -> tuple[int, ...
 
 
 def map_items(function: Callable[..., PyTree], arrays: dict[str, Array], ranks: dict[str, int]) -> PyTree:
-    """`function(**items)` over the broadcast leading axes. An array with one item is not repeated."""
+    """`function(**items)` over the broadcast leading axes. Work on an array is not repeated where it broadcasts."""
     batch = batch_shape(arrays, ranks)
+
+    def varying(axis: int) -> list[str]:
+        back = len(batch) - axis
+        sizes = {name: array.shape[: array.ndim - ranks[name]] for name, array in arrays.items()}
+        return [name for name, own in sizes.items() if len(own) >= back and own[-back] == batch[axis]]
+
+    # Neighbouring axes along which the same arrays vary share one map.
+    runs = itertools.groupby(range(len(batch)), varying)
+    maps = [(names, math.prod(batch[axis] for axis in axes)) for names, axes in runs]
+    items = {
+        name: array.reshape(
+            tuple(size for names, size in maps if name in names) + array.shape[array.ndim - ranks[name] :]
+        )
+        for name, array in arrays.items()
+    }
+
+    def mapped(level: int, items: dict[str, Array]) -> PyTree:
+        if level == len(maps):
+            return function(**items)
+        return jax.vmap(lambda own: mapped(level + 1, items | own))({name: items[name] for name in maps[level][0]})
+
     if not batch:
         return function(**arrays)
-    single, stacked = {}, {}
-    for name, array in arrays.items():
-        item = array.shape[array.ndim - ranks[name] :]
-        if array.shape == item:
-            single[name] = array
-        else:
-            stacked[name] = jnp.broadcast_to(array, batch + item).reshape(int(np.prod(batch)), *item)
-    results = jax.vmap(lambda items: function(**single, **items))(stacked)
-    return jax.tree.map(lambda result: result.reshape(batch + result.shape[1:]), results)
+    return jax.tree.map(lambda result: result.reshape(batch + result.shape[len(maps) :]), mapped(0, items))
 
 
 def poison(tree: PyTree, valid: Array) -> PyTree:
@@ -113,7 +134,8 @@ def pointwise(
     valid points means, and an eager call warns of it.
     """
     ranks = {name: int(kind is not SCALAR) for name, kind in kinds.items() if kind is not DELTA}
-    points = [name for name, kind in kinds.items() if kind is POINT]
+    points = [name for name, kind in kinds.items() if kind in (POINT, BASE)]
+    bases = [name for name, kind in kinds.items() if kind is BASE]
 
     def decorate(method: Callable[..., Any]) -> Callable[..., Any]:
         signature = inspect.signature(method)
@@ -125,6 +147,8 @@ def pointwise(
             valid = jnp.ones(batch_shape(arrays, ranks), bool)
             for name in points:
                 valid &= map_items(manifold._contains, {"p": jax.lax.stop_gradient(arrays[name])}, {"p": 1})
+            for name in bases if manifold._has_given_psi else ():
+                valid &= manifold._keeps_digits(arrays[name])
             return poison(result, valid) if points else result
 
         @functools.wraps(method)
@@ -144,8 +168,11 @@ def pointwise(
             if (points or failure) and has_nan(result):
                 for name in points:
                     manifold._require_inside(arrays[name], name)
-                if failure:
-                    report_failure(manifold, result, arrays, failure)
+                lost = manifold._has_given_psi and not all(
+                    evaluate(type(manifold)._keeps_digits, manifold, arrays[name]).all() for name in bases
+                )
+                if cause := _LOST if lost else failure:
+                    report_failure(manifold, result, arrays, cause)
             return result
 
         return public

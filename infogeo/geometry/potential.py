@@ -13,13 +13,50 @@ from infogeo.numerics.constants import trace_checked
 from infogeo.numerics.linalg import is_semidefinite
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable, evaluate, is_tracing
-from infogeo.numerics.rounding import rounding_error
+from infogeo.numerics.rounding import least_accuracy, rounding_error
 
-DENSE_CHECK = 64  # above this dimension, convexity at a point is probed along one direction
+_DENSE_CHECK = 64  # above this dimension, the Hessian at a point is probed along a few directions
+MOST_EIGENVALUES = 2048  # the largest Hessian that is decomposed to explain a fault
+
+
+def _probes(theta: Array, count: int) -> Array:
+    """Rows that are scrambled directions."""
+    return jnp.cos(
+        jnp.outer(1 + 0.618 * jnp.arange(count, dtype=theta.dtype), jnp.arange(len(theta), dtype=theta.dtype))
+    )
 
 
 def _derivatives(potential: "GivenPotential", theta: Array) -> tuple[Array, Array, Array, Array]:
-    return potential.declares(theta), *jax.value_and_grad(potential)(theta), jax.hessian(potential)(theta)
+    """Whether θ is declared, ψ, its gradient, and its Hessian, or in many dimensions that along one direction."""
+    (value, gradient), along = jax.linearize(jax.value_and_grad(potential), theta)
+    if len(theta) <= MOST_EIGENVALUES:
+        hessian = jax.vmap(along)(jnp.eye(len(theta), dtype=theta.dtype))[1]
+    else:
+        probe = _probes(theta, 1)
+        hessian = probe @ along(probe[0])[1][:, None] / jnp.sum(probe**2)
+    return potential.declares(theta), value, gradient, hessian
+
+
+def keeps_digits(mean: Callable[[Array], Array], product: Callable[[Array, Array], Array], points: Array) -> Array:
+    """Whether a Hessian is more than rounding error at each point, given the gradient and the product with it.
+
+    Autodiff forms a variance as E[T²] − E[T]², so only one that is tiny against the mean is looked into.
+    """
+    dim, eps = points.shape[-1], jnp.finfo(points.dtype).eps
+    flat, tolerance = jax.lax.stop_gradient(points).reshape(-1, dim), least_accuracy(points.dtype)
+
+    def variances(theta: Array) -> Array:
+        """The diagonal, or in many dimensions the size of each row."""
+        if dim <= _DENSE_CHECK:
+            return jnp.diagonal(jax.vmap(lambda v: product(theta, v))(jnp.eye(dim, dtype=theta.dtype)))
+        return jnp.abs(jax.vmap(lambda v: product(theta, v))(_probes(theta, 3))).max(0)
+
+    def is_lost(theta: Array) -> Array:
+        return jnp.any(rounding_error(variances, theta) > tolerance * variances(theta))
+
+    doubtful = jnp.any(tolerance * jax.vmap(variances)(flat) < 100 * eps * (1 + jax.vmap(mean)(flat) ** 2), -1)
+    lost = jax.lax.cond(doubtful.any(), lambda: doubtful & jax.vmap(is_lost)(flat), lambda: doubtful)
+    return ~lost.reshape(points.shape[:-1])
 
 
 def require_minimal(hessian: np.ndarray) -> None:
@@ -97,33 +134,17 @@ class GivenPotential(Module):
         if theta.dtype == np.float64:
             trace_checked(self, theta.shape, "psi")
         (value, gradient), along = jax.linearize(jax.value_and_grad(self), theta)
-        if len(theta) <= DENSE_CHECK:
+        # A variance that cancels may round to below 0. One that would visibly change the gradient has not.
+        eps, size = jnp.finfo(theta.dtype).eps, jnp.abs(gradient)
+        slack = size * jnp.minimum(16 * eps * (1 + size), np.sqrt(eps) / jnp.abs(theta))
+        if len(theta) <= _DENSE_CHECK:
             hessian = jax.vmap(along)(jnp.eye(len(theta), dtype=theta.dtype))[1]
-            sound = is_semidefinite(hessian) & self._agrees_nearby(theta, gradient, hessian)
+            sound = is_semidefinite(hessian + jnp.diag(slack)) & self._agrees_nearby(theta, gradient, hessian)
         else:
-            direction = jnp.cos(jnp.arange(len(theta), dtype=theta.dtype))
-            sound = direction @ along(direction)[1] >= 0
+            direction = _probes(theta, 1)[0]
+            sound = direction @ (along(direction)[1] + slack * direction) >= 0
             sound &= self._is_continuous(theta, gradient, lambda step: along(step)[1])
         return self.declares(theta) & jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
-
-    def keeps_digits(self, points: Array) -> Array:
-        """Whether the Hessian is more than rounding error, at each point of shape (..., dim).
-
-        Autodiff forms a variance as E[T²] − E[T]², so only one that is tiny against the mean is looked into.
-        """
-        eps, flat = jnp.finfo(points.dtype).eps, jax.lax.stop_gradient(points).reshape(-1, points.shape[-1])
-        tolerance = eps**0.3
-
-        def variances(theta: Array) -> Array:
-            return jnp.diagonal(jax.hessian(self)(theta))
-
-        def is_lost(theta: Array) -> Array:
-            return jnp.any(rounding_error(variances, theta) > tolerance * variances(theta))
-
-        rounding = 100 * eps * (1 + jax.vmap(jax.grad(self))(flat) ** 2)
-        doubtful = jnp.any(tolerance * jax.vmap(variances)(flat) < rounding, -1)
-        lost = jax.lax.cond(doubtful.any(), lambda: doubtful & jax.vmap(is_lost)(flat), lambda: doubtful)
-        return ~lost.reshape(points.shape[:-1])
 
     def why_outside(self, theta: np.ndarray) -> str:
         declared, value, gradient, hessian = evaluate(_derivatives, self, theta)
@@ -137,8 +158,7 @@ class GivenPotential(Module):
         wrong = "the derivative of psi that autodiff gives is wrong there"
         if lowest >= -1e-8 * np.abs(hessian).max():
             return f"{wrong}, as at a tie in abs, maximum or where, or after an overflow"
-        doubt = f", or {wrong} through rounding" if -lowest < 1e-4 * (1 + gradient @ gradient) else ""
-        return f"psi is not convex there (its Hessian has the eigenvalue {lowest:.3g}){doubt}"
+        return f"psi is not convex there (its Hessian gives {lowest:.3g} along one direction)"
 
     def require_minimal(self) -> None:
         """Raise, naming the direction, if ψ is flat along one at the example."""

@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 from jax import Array
 
-from infogeo.geometry.descent import Loss, descend, rounding
+from infogeo.geometry.descent import Loss, descend
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.embedded import Embedded
 from infogeo.geometry.pointwise import as_vectors
@@ -94,7 +94,7 @@ class Curved(Embedded):
 
     def _project(self, p: Array, delta: float, start: Array | None = None) -> Found:
         """The q that minimises D_δ(p, q), for δ = 0 or 1: the one downhill of `start`, or the best of several."""
-        root = descend(self, self._loss(p, delta), start, rounding(self.ambient, p))
+        root = descend(self, self._loss(p, delta), start, self.ambient._rounding_at(p))
         return self._embed(root.value), root
 
 

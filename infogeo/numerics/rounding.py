@@ -13,6 +13,11 @@ _EXACT_ON_INTEGERS = {"add", "add_any", "sub", "mul", "reduce_sum", "dot_general
 _ROUNDED = _EXACT_ON_INTEGERS | {"div", "exp", "expm1", "log", "log1p", "logistic", "tanh", "sqrt", "pow"}
 
 
+def least_accuracy(dtype: Any) -> float:
+    """The relative error beyond which a result is withheld: 2·10⁻⁵ in float64, and 10⁻² in float32."""
+    return float(jnp.finfo(dtype).eps) ** 0.3
+
+
 def _run(closed: Any, arguments: list[Any], jitter: Array, counter: Iterator[int]) -> list[Any]:
     """Evaluate a traced program, scaling each rounded result by 1 + jitter · (a scrambled number near ±1)."""
     program = getattr(closed, "jaxpr", closed)

@@ -1,5 +1,7 @@
 """Draws and a normaliser for a prior with no closed form, from many independent Metropolis chains."""
 
+import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,6 +17,8 @@ MOST_DIMENSIONS = 64
 CHAINS = 2048
 _PROPOSALS = 16 * CHAINS
 _ACCEPTANCE = 0.3
+_SCOUTS, _ROUNDS, _COUNTED_ROUNDS = 512, 20, 4
+_LEAST_DECAY = 0.06  # of the log-mass, per unit of remoteness
 
 
 class _State(NamedTuple):
@@ -22,22 +26,30 @@ class _State(NamedTuple):
     metrics: Array
     roots: Array
     """Of the inverse metrics."""
-    scores: Array
-    """The log-density, plus the log-volume that normalises a proposal from here."""
+    log_densities: Array
+    log_volumes: Array
 
 
-def _state(prior: Any, points: Array) -> _State:
+def _state(prior: Any, points: Array, allows: Callable[[Array], Array] | None) -> _State:
     metrics = jax.vmap(prior.family._metric)(points)
-    inverses = jax.vmap(invert)(metrics)
-    return _State(
-        points, metrics, jax.vmap(cholesky)(inverses.matrix), prior._integrand(points) + inverses.log_det / 2
-    )
+    inverses, logs = jax.vmap(invert)(metrics), prior._integrand(points)
+    logs = logs if allows is None else jnp.where(allows(points), logs, jnp.nan)
+    return _State(points, metrics, jax.vmap(cholesky)(inverses.matrix), logs, inverses.log_det / 2)
 
 
 def walk(
-    prior: Any, key: Array, points: Array, scale: Array, steps: Any, adapts: Any = False
+    prior: Any,
+    key: Array,
+    points: Array,
+    scale: Array,
+    steps: Any,
+    adapts: Any = False,
+    allows: Callable[[Array], Array] | None = None,
 ) -> tuple[Array, Array]:
-    """The points after a random walk whose steps have length `scale` in the metric, and the scale as adapted."""
+    """The points after a random walk whose steps have length `scale` in the metric, and the scale as adapted.
+
+    `allows` confines it to a far region. Such steps are too short there, so every other one is a dilation.
+    """
 
     def step(index: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
         here, scale = carry
@@ -46,18 +58,31 @@ def walk(
             jax.random.normal(keys[0], points.shape, scale.dtype),
             jax.random.uniform(keys[1], (2, len(points)), scale.dtype),
         )
-        # Lengths vary, for the tails. The first round only scores the start, so that the density compiles once.
-        lengths = scale * jnp.exp(2 * uniform[0] - 1)
-        way = jnp.where(index == 0, 0, jnp.einsum("nij,nj->ni", here.roots, noise))
-        there = _state(prior, here.points + lengths[:, None] * way)
+        way = jnp.einsum("nij,nj->ni", here.roots, noise)
+        # Lengths vary, for the tails.
+        move = scale * jnp.exp(2 * uniform[0, :, None] - 1) * way
+        dilates, growth = allows is not None and index % 2 == 1, noise[:, 0] * jnp.exp(0.5 - 4 * uniform[0])
+        move = jnp.where(dilates, jnp.expm1(growth)[:, None] * (here.points - prior._anchor()), move)
+        # The first round only scores the start, so that the density compiles once.
+        there = _state(prior, here.points + jnp.where(index == 0, 0, move), allows)
         back = jnp.einsum("ni,nij,nj->n", way, there.metrics, way)
-        accepted = jnp.log(uniform[1]) < there.scores - here.scores + ((noise**2).sum(1) - back) / 2
+        reversal = there.log_volumes - here.log_volumes + ((noise**2).sum(1) - back) / 2
+        gain = there.log_densities - here.log_densities + jnp.where(dilates, prior.dim * growth, reversal)
+        accepted = (jnp.log(uniform[1]) < gain) & jnp.isfinite(there.log_volumes)
         change = jnp.where(adapts & (index > 0), accepted.mean(dtype=scale.dtype) - _ACCEPTANCE, 0)
         return jax.vmap(select)(accepted | (index == 0), there, here), scale * jnp.exp(change)
 
     square = jnp.zeros((*points.shape, points.shape[1]), points.dtype)
-    ended, scale = jax.lax.fori_loop(0, steps + 1, step, (_State(points, square, square, points[:, 0]), scale))
+    blank = _State(points, square, square, points[:, 0], points[:, 0])
+    ended, scale = jax.lax.fori_loop(0, steps + 1, step, (blank, scale))
     return ended.points, scale
+
+
+def _squared_gaps(prior: Any, points: Array) -> Array:
+    """From the anchor, in the metrics of both ends, so that it grows towards every edge of the domain."""
+    start = prior._anchor()
+    product = jax.vmap(lambda p: sum(prior.family._metric_product(end, p - start) for end in (p, start)))
+    return jnp.sum((points - start) * product(points), 1)
 
 
 def first_scale(prior: Any) -> Array:
@@ -69,15 +94,42 @@ def settle(prior: Any, key: Array, start: Array, steps: Any) -> tuple[Array, Arr
 
     def stage(carry: tuple[Array, Array], index: Array) -> tuple[tuple[Array, Array], Array]:
         points, scale = walk(prior, jax.random.fold_in(key, index), *carry, steps, adapts=index == 0)
-        product = jax.vmap(prior.family._metric_product)
-        squares = (points - start) * (product(points, points - start) + product(0 * points + start, points - start))
-        return (points, scale), jnp.log1p(squares.sum(1))
+        return (points, scale), jnp.log1p(_squared_gaps(prior, points))
 
     begun = jnp.broadcast_to(start, (CHAINS, len(start))), first_scale(prior)
     (points, scale), distances = jax.lax.scan(stage, begun, jnp.arange(2))
     growth = distances[1] - distances[0]
     settled = (growth.mean() < 3.5 * growth.std() / CHAINS**0.5) & (jnp.mean(distances[1] > 40) < 0.02)
     return points, scale, settled
+
+
+def falls_off(prior: Any, key: Array, draws: Array, steps: Any) -> Array:
+    """Whether the mass still decays near the end of floating point, which free chains would take ages to reach.
+
+    Each round drops the nearer half of the chains and walls the rest out, until they fill a last shell. How they
+    lie in it gives the rate of decay. Chains that never get there have met a fast decay on the way.
+    """
+    outer = -0.85 * math.log(jnp.finfo(draws.dtype).eps)
+    width, unit = outer / 4, jnp.where(prior.strength > 0, jnp.minimum(prior.strength, 1), 1)
+
+    def remoteness(points: Array) -> Array:
+        return jnp.log1p(unit * _squared_gaps(prior, points))
+
+    def push(points: Array, key: Array) -> tuple[Array, tuple[Array, Array]]:
+        keys, found = jax.random.split(key), remoteness(points)
+        wall = jnp.minimum(jnp.median(found), outer - width)
+
+        def within(found: Array) -> Array:
+            return (found >= wall) & (found <= outer)
+
+        heirs = jax.random.choice(keys[0], points, (len(points),), p=within(found).astype(found.dtype))
+        points = jnp.where(within(found)[:, None], points, heirs)
+        points = walk(prior, keys[1], points, first_scale(prior), steps, allows=lambda p: within(remoteness(p)))[0]
+        return points, (wall, found.mean())
+
+    walls, means = jax.lax.scan(push, draws[:_SCOUTS], jax.random.split(key, _ROUNDS))[1]
+    slope = (means[-_COUNTED_ROUNDS:].mean() - (outer - width / 2)) * 12 / width**2
+    return (walls[-1] < outer - width) | (slope < -_LEAST_DECAY)
 
 
 def bridge(prior: Any, key: Array, chart: FreeChart, draws: Array) -> tuple[Array, Array]:

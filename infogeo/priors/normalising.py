@@ -46,6 +46,7 @@ class Outcome(NamedTuple):
     """Whether a failure may be the method's and not the prior's."""
 
 
+_DIVERGING = 0.02  # a share of the mass at the last nodes that only a divergent integral leaves
 _REMEDY = "Modes and posteriors may still exist. A higher strength with delta = 0 and alpha = 1 is the usual cure."
 _PROVEN = f"This is an improper prior: its mass is infinite, so it has no normaliser and no draws. {_REMEDY}"
 _OBSERVED = (
@@ -73,6 +74,20 @@ def _provably_improper(prior: Any) -> Array:
     bounded = (delta > 0) & (delta < 1) & ((alpha - 1) * strength < delta * (1 - delta))
     too_weak = (alpha < 1) | ((alpha == 1) & (strength <= form.entropic_least))
     return (infinite_volume & (bounded | (strength == 0))) | ((delta == 1) & (form.entropic_least > 0) & too_weak)
+
+
+def _without_barrier(prior: Any) -> Any:
+    """A prior that is proper just if this one is, and whose tails no great strength hides.
+
+    Under polynomial tails, or with a bounded divergence, the strength only scales the mass far out.
+    """
+    bounded = (
+        isinstance(getattr(prior.family, "ambient", prior.family), LogPartition)
+        & (prior.delta > 0)
+        & (prior.delta < 1)
+    )
+    scales = (prior.alpha < 1) | (bounded & (prior.alpha == 1))
+    return prior._with(strength=jnp.where(scales, jnp.minimum(prior.strength, 1), prior.strength))
 
 
 def _each_key(prior: Any, draw: Any, key: Array, count: int) -> Array:
@@ -137,8 +152,17 @@ def _by_quadrature(prior: Any, key: Array, count: int, differentiable: bool) -> 
     fixed = jax.lax.stop_gradient(prior)
     start = fixed._anchor()
     chart = free_chart(fixed.family, start)
-    precision = jnp.maximum(fixed.strength, 1) * fixed.family._metric(start)
-    nodes = quadrature.place_nodes(fixed._integrand, chart, start, precision)
+
+    def place(strength: Array) -> quadrature.Nodes:
+        precision = jnp.maximum(strength, 1) * fixed.family._metric(start)
+        return quadrature.place_nodes(fixed._with(strength=strength)._integrand, chart, start, precision)
+
+    if fixed.free_alpha is None and fixed.fixed_delta in (0, 1):
+        nodes = place(fixed.strength)
+    else:
+        both = jax.lax.map(place, jnp.stack([fixed.strength, _without_barrier(fixed).strength]))
+        nodes = jax.tree.map(lambda leaf: leaf[0], both)
+        nodes = nodes._replace(frontier=jnp.where(both.frontier[1] > _DIVERGING, both.frontier[1], nodes.frontier))
     value = (
         differentiated_as(nodes.log_total, nodes.formula(prior._log_density)) if differentiable else nodes.log_total
     )
@@ -151,9 +175,10 @@ def _by_quadrature(prior: Any, key: Array, count: int, differentiable: bool) -> 
 
 
 def _by_chains(prior: Any, key: Array, count: int, differentiable: bool, effort: Array) -> Outcome:
-    fixed, keys = jax.lax.stop_gradient(prior), jax.random.split(key, 3)
+    fixed, keys = jax.lax.stop_gradient(prior), jax.random.split(key, 4)
     start, steps = fixed._anchor(), (effort * (60 + 30 * prior.dim)).astype(jnp.int32)
     points, scale, settled = jax.lax.stop_gradient(chains.settle(fixed, keys[0], start, steps))
+    settled &= chains.falls_off(_without_barrier(fixed), keys[3], points, steps // 4)
     if count:
         draws = points[:count]
         if count > len(points):
