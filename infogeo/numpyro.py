@@ -8,16 +8,12 @@ from jax import Array
 from numpyro.distributions import Distribution, constraints
 from numpyro.distributions.transforms import Transform, biject_to
 
-from infogeo.geometry.pointwise import map_items
+from infogeo.geometry.pointwise import map_points
 from infogeo.numerics.precision import Precision, evaluate, is_traced
 from infogeo.priors.coordinates import FreeChart, OwnChart, free_chart, has_own_chart
 from infogeo.priors.densities import eagerly_if_concrete, in_coordinates
 from infogeo.priors.normalising import ImproperPriorError, Method, method_for
 from infogeo.priors.prior import Prior
-
-
-def _each(function: Any, points: Any) -> Array:
-    return map_items(lambda p: function(p), {"p": jnp.asarray(points)}, {"p": 1})
 
 
 def _like(tree: Any, value: Any) -> Any:
@@ -33,7 +29,7 @@ class Domain(constraints.Constraint):
         self.manifold, self.chart = manifold, chart
 
     def __call__(self, x: Any) -> Array:
-        return _each(_like(self.manifold, x)._contains, x)
+        return map_points(_like(self.manifold, x)._contains, jnp.asarray(x))
 
     def feasible_like(self, prototype: Any) -> Array:
         return Constrain(self.manifold, self.chart)(jnp.zeros_like(prototype))
@@ -55,13 +51,13 @@ class Constrain(Transform):
         return Domain(self.manifold, self.chart)
 
     def __call__(self, x: Any) -> Array:
-        return _each(_like(self.chart, x).to_point, x)
+        return map_points(_like(self.chart, x).to_point, jnp.asarray(x))
 
     def _inverse(self, y: Any) -> Array:
-        return _each(_like(self.chart, y).from_point, y)
+        return map_points(_like(self.chart, y).from_point, jnp.asarray(y))
 
     def log_abs_det_jacobian(self, x: Any, y: Any, intermediates: Any = None) -> Array:
-        return _each(_like(self.chart, x).log_jacobian, x)
+        return map_points(_like(self.chart, x).log_jacobian, jnp.asarray(x))
 
     def tree_flatten(self) -> tuple:
         return (self.manifold, self.chart), (("manifold", "chart"), {})

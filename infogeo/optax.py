@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from infogeo.geometry.pointwise import as_vectors, map_items
+from infogeo.geometry.pointwise import as_vectors, map_points
 from infogeo.numerics.precision import evaluate
 
 _HALVINGS = 60
@@ -33,7 +33,7 @@ def _longest(fits: Callable[[Array], Array], step: Array) -> Array:
 
 
 def _precondition(manifold: Any, point: Array, gradient: Array) -> Array:
-    return manifold._metric_solve(point, gradient)
+    return manifold.natural_gradient(point, gradient)
 
 
 def _shorten(manifold: Any, point: Array, step: Array) -> Array:
@@ -50,7 +50,7 @@ def _mirror(manifold: Any, point: Array, step: Array) -> Array:
 
 def _on_leaf(owner: tuple[Callable[..., Array], Any], points: Array, updates: Array) -> Array:
     rule, manifold = owner
-    return map_items(lambda p, v: rule(manifold, p, v), {"p": points, "v": updates}, {"p": 1, "v": 1})
+    return map_points(lambda p, v: rule(manifold, p, v), points, updates)
 
 
 def _transformation(rule: Callable[..., Array], manifold: Any) -> optax.GradientTransformation:

@@ -10,7 +10,7 @@ from jax import Array
 from infogeo.geometry.centers import as_weights, summarize
 from infogeo.geometry.manifold import is_exactly
 from infogeo.geometry.measures import as_cells, divergence_terms, log_of_mass, log_power_mean
-from infogeo.geometry.pointwise import as_delta, has_nan, map_items, poison, report_failure
+from infogeo.geometry.pointwise import as_delta, has_nan, map_points, poison, report_failure
 from infogeo.geometry.trust_region import minimize
 from infogeo.numerics.precision import as_array, as_leaf, evaluate, is_tracing
 
@@ -64,9 +64,7 @@ def _project_one(family: Any, measure: Array, states: Array, cells: Array, delta
 
 def _project_each(owner: tuple[Any, ...], measure: Array) -> Array:
     family, *rest = owner
-    projected = map_items(
-        lambda measure: _project_one(family, measure, *rest), {"measure": measure}, {"measure": 1}
-    )
+    projected = map_points(lambda measure: _project_one(family, measure, *rest), measure)
     return poison(projected, jnp.all(measure >= 0, -1))
 
 

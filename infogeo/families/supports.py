@@ -1,6 +1,6 @@
 """The sets over which ψ can be summed or integrated."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -54,7 +54,7 @@ class Finite(Support):
     states: Any
 
     def __init__(self, states: Any):
-        if isinstance(states, range) and len(states) > _MOST_TERMS:
+        if isinstance(states, Sized) and getattr(states, "ndim", 1) and len(states) > _MOST_TERMS:
             raise ValueError(f"A finite support may have {_MOST_TERMS} states at most. Use ig.Integers.")
         self.states = as_leaf(sorted(states) if isinstance(states, set | frozenset) else states)
         if self.states.ndim == 0 or len(self.states) < 2:

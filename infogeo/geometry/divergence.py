@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.geometry.pointwise import map_items
+from infogeo.geometry.pointwise import map_points
 from infogeo.numerics.special import expm1_ratio
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -96,7 +96,7 @@ def jensen_gap(potential: Potential, p: Array, q: Array, delta: Any) -> Array:
     It is the Bregman divergence from q to p at δ = 0, and infinite once δp + (1 − δ)q leaves the domain.
     """
     eps = jnp.finfo(p.dtype).eps
-    value, size = map_items(lambda p, q: _closed_form(potential, p, q, delta), {"p": p, "q": q}, {"p": 1, "q": 1})
+    value, size = map_points(lambda p, q: _closed_form(potential, p, q, delta), p, q)
     # The 1 allows for cancellation inside ψ.
     error = jax.lax.stop_gradient(eps * (size + 1))
     cancels = value * eps**0.62 < error

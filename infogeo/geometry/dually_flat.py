@@ -32,7 +32,7 @@ class DuallyFlat(Manifold):
     Args:
         psi: A JAX function from a vector θ to a scalar.
         example: Any point of the domain.
-        domain: θ ↦ whether it is in the domain. Without it a point can only be checked locally.
+        domain: θ ↦ whether it is in the domain. Without it, ψ must be convex from the example to the point.
     """
 
     potential: GivenPotential | None = eqx.field(default=None, kw_only=True)

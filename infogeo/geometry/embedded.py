@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.manifold import SINGULAR, Manifold, Path
-from infogeo.geometry.pointwise import BASE, DELTA, POINT, map_items, pointwise
+from infogeo.geometry.pointwise import BASE, DELTA, LOST, POINT, map_points, pointwise
 from infogeo.numerics.linalg import regular_inverse
 from infogeo.numerics.precision import as_callable, as_leaf, evaluate, is_tracing
 from infogeo.numerics.special import safe_sqrt
@@ -72,10 +72,12 @@ class Embedded(Manifold):
             return "the embedding is not finite there"
         if not self.ambient.contains(point):
             return f"it maps to {point}, and {self.ambient._why_outside(point)}"
+        if self._has_given_psi and not evaluate(type(self)._keeps_digits, self, p):
+            return LOST
         return "the embedding's Jacobian does not have full rank there"
 
     def _keeps_digits(self, points: Array) -> Array:
-        return self.ambient._keeps_digits(map_items(self._embed, {"p": points}, {"p": 1}))
+        return self.ambient._keeps_digits(map_points(self._embed, points))
 
     def _metric(self, p: Array) -> Array:
         point, tangents = self._embed(p), jax.jacfwd(self._embed)(p)

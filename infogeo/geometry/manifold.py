@@ -132,7 +132,7 @@ class Manifold(Module):
 
     @pointwise(p=VECTOR)
     def contains(self, p: Array) -> Array:
-        """Whether p is in the domain. Where no domain is declared, this can only be checked locally."""
+        """Whether p is in the domain."""
         return self._contains(p)
 
     # The metric

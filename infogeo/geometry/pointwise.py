@@ -32,7 +32,7 @@ class Kind(enum.Enum):
 
 POINT, BASE, VECTOR, SCALAR, DELTA = Kind
 
-_LOST = (
+LOST = (
     "rounding has left the second derivative of psi with too few digits. The softplus and log_sum_exp of "
     "infogeo.numerics.special keep theirs"
 )
@@ -97,6 +97,12 @@ def map_items(function: Callable[..., PyTree], arrays: dict[str, Array], ranks: 
     return jax.tree.map(lambda result: result.reshape(batch + result.shape[len(maps) :]), mapped(0, items))
 
 
+def map_points(function: Callable[..., PyTree], *points: Array) -> PyTree:
+    """`map_items` for arguments that are all vectors."""
+    arrays = {str(index): array for index, array in enumerate(points)}
+    return map_items(lambda **items: function(*(items[name] for name in arrays)), arrays, dict.fromkeys(arrays, 1))
+
+
 def poison(tree: PyTree, valid: Array) -> PyTree:
     """NaN where `valid`, which spans the leading axes, is false: in the values and in their derivatives."""
 
@@ -146,7 +152,7 @@ def pointwise(
             result = apply(**arrays) if batched else map_items(apply, arrays, ranks)
             valid = jnp.ones(batch_shape(arrays, ranks), bool)
             for name in points:
-                valid &= map_items(manifold._contains, {"p": jax.lax.stop_gradient(arrays[name])}, {"p": 1})
+                valid &= map_points(manifold._contains, jax.lax.stop_gradient(arrays[name]))
             for name in bases if manifold._has_given_psi else ():
                 valid &= manifold._keeps_digits(arrays[name])
             return poison(result, valid) if points else result
@@ -171,7 +177,7 @@ def pointwise(
                 lost = manifold._has_given_psi and not all(
                     evaluate(type(manifold)._keeps_digits, manifold, arrays[name]).all() for name in bases
                 )
-                if cause := _LOST if lost else failure:
+                if cause := LOST if lost else failure:
                     report_failure(manifold, result, arrays, cause)
             return result
 

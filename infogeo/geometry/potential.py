@@ -16,6 +16,8 @@ from infogeo.numerics.precision import as_callable, evaluate, is_tracing
 from infogeo.numerics.rounding import least_accuracy, rounding_error
 
 _DENSE_CHECK = 64  # above this dimension, the Hessian at a point is probed along a few directions
+# Shares of the way to the example. They crowd where an edge would be crossed, and miss round numbers.
+_ON_THE_WAY = np.append(0, 0.93 * 0.43 ** np.arange(9, -1, -1))
 MOST_EIGENVALUES = 2048  # the largest Hessian that is decomposed to explain a fault
 
 
@@ -129,8 +131,17 @@ class GivenPotential(Module):
         jump = jnp.abs(jax.grad(self)(theta + step) - gradient)
         return ~jnp.any(jump > 4 * jnp.abs(along(step)) + (1 + jnp.abs(gradient).max()) / 100)
 
+    def joins_example(self, theta: Array) -> Array:
+        """Whether ψ's slope rises all the way to the example. Beyond a pole, ψ may be finite and convex again."""
+        way, eps = jnp.asarray(self.example, theta.dtype) - theta, jnp.finfo(theta.dtype).eps
+        shares = _ON_THE_WAY.astype(theta.dtype)[:, None]
+        values, gradients = jax.vmap(jax.value_and_grad(self))(theta + shares * way)
+        slopes = (gradients * way).sum(1)
+        errors = ((least_accuracy(theta.dtype) * jnp.abs(gradients) + 100 * eps) * jnp.abs(way)).sum(1)
+        return ~(jnp.isnan(values).any() | jnp.any(jnp.diff(slopes) < -(errors[1:] + errors[:-1])))
+
     def contains(self, theta: Array) -> Array:
-        """Whether θ is in the declared domain, and ψ is finite, convex and rightly differentiated at it."""
+        """Whether ψ is finite, convex and rightly differentiated at θ, which is declared or joins the example."""
         if theta.dtype == np.float64:
             trace_checked(self, theta.shape, "psi")
         (value, gradient), along = jax.linearize(jax.value_and_grad(self), theta)
@@ -144,7 +155,8 @@ class GivenPotential(Module):
             direction = _probes(theta, 1)[0]
             sound = direction @ (along(direction)[1] + slack * direction) >= 0
             sound &= self._is_continuous(theta, gradient, lambda step: along(step)[1])
-        return self.declares(theta) & jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
+        within = self.joins_example(theta) if self.domain is None else self.declares(theta)
+        return within & jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
 
     def why_outside(self, theta: np.ndarray) -> str:
         declared, value, gradient, hessian = evaluate(_derivatives, self, theta)
@@ -154,11 +166,11 @@ class GivenPotential(Module):
             return "psi is not finite there, so neither is its derivative"
         if not (np.isfinite(gradient).all() and np.isfinite(hessian).all()):
             return "the derivative of psi is not finite there"
-        lowest = np.linalg.eigvalsh(hessian)[0]
-        wrong = "the derivative of psi that autodiff gives is wrong there"
-        if lowest >= -1e-8 * np.abs(hessian).max():
-            return f"{wrong}, as at a tie in abs, maximum or where, or after an overflow"
-        return f"psi is not convex there (its Hessian gives {lowest:.3g} along one direction)"
+        if (lowest := np.linalg.eigvalsh(hessian)[0]) < -1e-8 * np.abs(hessian).max():
+            return f"psi is not convex there (its Hessian gives {lowest:.3g} along one direction)"
+        if self.domain is None and not evaluate(GivenPotential.joins_example, self, theta):
+            return "psi is not convex on the way from the example, or its derivative is wrong, as beyond a pole"
+        return "autodiff's derivative of psi is wrong there, as at a tie in abs, maximum or where, or on overflow"
 
     def require_minimal(self) -> None:
         """Raise, naming the direction, if ψ is flat along one at the example."""

@@ -48,7 +48,8 @@ def walk(
 ) -> tuple[Array, Array]:
     """The points after a random walk whose steps have length `scale` in the metric, and the scale as adapted.
 
-    `allows` confines it to a far region. Such steps are too short there, so every other one is a dilation.
+    `allows` confines it to a far region. Such steps are too short there, so they take turns with dilations
+    about the anchor, of all coordinates and of one.
     """
 
     def step(index: Array, carry: tuple[_State, Array]) -> tuple[_State, Array]:
@@ -61,13 +62,15 @@ def walk(
         way = jnp.einsum("nij,nj->ni", here.roots, noise)
         # Lengths vary, for the tails.
         move = scale * jnp.exp(2 * uniform[0, :, None] - 1) * way
-        dilates, growth = allows is not None and index % 2 == 1, noise[:, 0] * jnp.exp(0.5 - 4 * uniform[0])
-        move = jnp.where(dilates, jnp.expm1(growth)[:, None] * (here.points - prior._anchor()), move)
+        dilates, axes = allows is not None and index % 3 > 0, jnp.arange(prior.dim)
+        growth = noise[:, :1] * jnp.exp(0.5 - 4 * uniform[0, :, None])
+        growth = growth * ((index % 3 == 1) | (axes == (index // 3 + jnp.arange(len(points))[:, None]) % prior.dim))
+        move = jnp.where(dilates, jnp.expm1(growth) * (here.points - prior._anchor()), move)
         # The first round only scores the start, so that the density compiles once.
         there = _state(prior, here.points + jnp.where(index == 0, 0, move), allows)
         back = jnp.einsum("ni,nij,nj->n", way, there.metrics, way)
         reversal = there.log_volumes - here.log_volumes + ((noise**2).sum(1) - back) / 2
-        gain = there.log_densities - here.log_densities + jnp.where(dilates, prior.dim * growth, reversal)
+        gain = there.log_densities - here.log_densities + jnp.where(dilates, growth.sum(1), reversal)
         accepted = (jnp.log(uniform[1]) < gain) & jnp.isfinite(there.log_volumes)
         change = jnp.where(adapts & (index > 0), accepted.mean(dtype=scale.dtype) - _ACCEPTANCE, 0)
         return jax.vmap(select)(accepted | (index == 0), there, here), scale * jnp.exp(change)

@@ -13,7 +13,7 @@ from jax import Array
 from infogeo.families import naming
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
-from infogeo.geometry.pointwise import map_items
+from infogeo.geometry.pointwise import map_items, map_points, poison
 from infogeo.numerics.precision import Precision, evaluate, is_traced, is_tracing
 from infogeo.priors.coordinates import constrain_log_jacobian, log_jacobian, named_log_volume
 from infogeo.priors.kernel import Kernel, cancels
@@ -24,26 +24,23 @@ def eagerly_if_concrete(*inputs: Any) -> Any:
     return contextlib.nullcontext() if any(map(is_traced, jax.tree.leaves(inputs))) else jax.core.eval_context()
 
 
-def _each(function: Callable[[Array], Any], points: Array) -> Any:
-    return map_items(lambda p: function(p), {"p": points}, {"p": 1})
-
-
 def penalty(prior: Any, theta: Array) -> Array:
     return prior._checked(prior._penalty(theta), theta)
 
 
 def in_natural(prior: Any, theta: Array) -> Array:
-    return prior._checked(prior._log_density(theta), theta)
+    density = prior._checked(prior._log_density(theta), theta)
+    return poison(density, prior.family._keeps_digits(theta)) if prior.family._has_given_psi else density
 
 
 def in_expectation(prior: Any, eta: Array) -> Array:
-    theta = _each(prior.family._to_natural, eta)
-    return -_each(prior.family._log_volume, theta) - penalty(prior, theta)
+    theta = map_points(prior.family._to_natural, eta)
+    return -map_points(prior.family._log_volume, theta) - penalty(prior, theta)
 
 
 def in_unconstrained(prior: Any, free: Array) -> Array:
-    jacobians = _each(functools.partial(constrain_log_jacobian, prior.family), free)
-    return in_natural(prior, _each(prior.family._constrain, free)) + jacobians
+    jacobians = map_points(functools.partial(constrain_log_jacobian, prior.family), free)
+    return in_natural(prior, map_points(prior.family._constrain, free)) + jacobians
 
 
 def in_chart(owner: tuple[Any, Callable[..., Any]], point: Array) -> Array:
@@ -55,7 +52,9 @@ def in_chart(owner: tuple[Any, Callable[..., Any]], point: Array) -> Array:
             raise ValueError(f"coordinates must return {prior.dim} numbers, but returns shape {theta.shape}.")
         return theta.reshape(-1)
 
-    return in_natural(prior, _each(to_natural, point)) + _each(functools.partial(log_jacobian, to_natural), point)
+    return in_natural(prior, map_points(to_natural, point)) + map_points(
+        functools.partial(log_jacobian, to_natural), point
+    )
 
 
 def shifted(prior: Any, shift: Array) -> Any:
@@ -94,7 +93,7 @@ def in_named(prior: Any, params: dict[str, Array]) -> Array:
     if frame is not None:
         params = map_items(lambda **own: family._move_params(own, frame.inverse()), params, ranks)
     theta = map_items(family._natural, params, ranks)
-    return _each(functools.partial(named_log_volume, family), theta) - penalty(prior, theta)
+    return map_points(functools.partial(named_log_volume, family), theta) - penalty(prior, theta)
 
 
 def _constant_kernel(prior: Any, point: Any) -> Kernel | None:
@@ -134,5 +133,6 @@ def explain(family: Any, point: Any, coordinates: Any) -> None:
     if isinstance(point, dict) or coordinates != "expectation":
         raise ValueError(
             "The prior cannot be evaluated here: the point maps outside the domain, or its divergence from the "
-            "references cannot be computed, as when their nodes do not cover its density."
+            "references or its volume cannot be computed, as when their nodes do not cover its density, or psi's "
+            "second derivative has lost its digits."
         )

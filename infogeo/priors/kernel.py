@@ -11,7 +11,7 @@ from jax import Array
 from infogeo.families.discrete import Categorical, Poisson
 from infogeo.families.normal import FullNormal, Gaussian
 from infogeo.families.products import _Parts
-from infogeo.geometry.pointwise import map_items, poison
+from infogeo.geometry.pointwise import map_points, poison
 
 
 def _sum(terms: Array) -> Array:
@@ -72,14 +72,13 @@ def cancels(scale: Any, dtype: Any) -> Any:
 
 def conjugate_divergence(family: Any, theta: Array, reference: Array, strength: Array) -> Array:
     """KL(reference‖θ) over any leading axes, as accurate as a log-density of this strength needs it."""
-    points, ranks = {"theta": theta, "reference": reference}, {"theta": 1, "reference": 1}
 
     def plain() -> Array:
-        return map_items(functools.partial(_terms_from, family), points, ranks)[0]
+        return map_points(functools.partial(_terms_from, family), theta, reference)[0]
 
     if isinstance(family, Gaussian):
         return plain()
-    sizes = map_items(functools.partial(_magnitude, family), {"reference": jax.lax.stop_gradient(reference)}, ranks)
+    sizes = map_points(functools.partial(_magnitude, family), jax.lax.stop_gradient(reference))
     careful = jax.checkpoint(lambda: family._divergence(theta, reference, 0.0))
     return jax.lax.cond(cancels(strength * sizes.max(), theta.dtype), careful, plain)
 
@@ -107,4 +106,4 @@ class Kernel(NamedTuple):
             # Ending in a select keeps these terms out of a caller's sum, where XLA computes them far more slowly.
             return jnp.where(inside, volume - self.strength * divergence, jnp.nan)
 
-        return map_items(one, {"theta": theta}, {"theta": 1})
+        return map_points(one, theta)

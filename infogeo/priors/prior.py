@@ -14,7 +14,7 @@ from jax import Array
 from infogeo.families import naming
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.geometry.dually_flat import DuallyFlat
-from infogeo.geometry.pointwise import as_delta, as_vectors, has_nan, map_items, poison
+from infogeo.geometry.pointwise import as_delta, as_vectors, has_nan, map_items, map_points, poison
 from infogeo.numerics.detached import differentiated_as
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_array, as_callable, as_leaf, evaluate, is_traced, is_tracing
@@ -188,7 +188,7 @@ class Prior(Module):
         if self.named is None or not hasattr(self.family, "_natural"):
             return self.named and self.named.params
         points = jnp.asarray(self._points)
-        derived = map_items(self.family._params, {"theta": points}, {"theta": 1})
+        derived = map_points(self.family._params, points)
         given = jax.lax.stop_gradient(
             {name: jnp.broadcast_to(self.named.params[name], derived[name].shape) for name in derived}
         )
@@ -231,7 +231,7 @@ class Prior(Module):
         """Whether its numbers are in range, which training may have changed."""
         if (points := self._points) is None:
             return self.strength >= 0
-        inside = map_items(home_of(self.family, points)._contains, {"p": jax.lax.stop_gradient(points)}, {"p": 1})
+        inside = map_points(home_of(self.family, points)._contains, jax.lax.stop_gradient(points))
         return inside.all() & (self.strength >= 0) & jnp.all(getattr(self.reference, "weights", 0) >= 0)
 
     def _require_reference(self) -> None:
@@ -263,7 +263,7 @@ class Prior(Module):
         return penalty(self._divergence(theta), self.strength, self.alpha)
 
     def _log_density(self, theta: Array) -> Array:
-        return map_items(self.family._log_volume, {"p": theta}, {"p": 1}) - self._penalty(theta)
+        return map_points(self.family._log_volume, theta) - self._penalty(theta)
 
     def _integrand(self, points: Array) -> Array:
         """The log-density of rows of points; NaN outside the domain, and where rounding swamps it."""
@@ -312,7 +312,7 @@ class Prior(Module):
         return self.family._contains(p)
 
     def _checked(self, value: Array, theta: Array) -> Array:
-        inside = map_items(self._contains, {"p": jax.lax.stop_gradient(theta)}, {"p": 1})
+        inside = map_points(self._contains, jax.lax.stop_gradient(theta))
         return poison(value, jnp.broadcast_to(inside & self._is_valid(), value.shape))
 
     # Normalising and sampling. An improper prior raises `ImproperPriorError`, and under a transform gives NaN.

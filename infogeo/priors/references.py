@@ -10,7 +10,7 @@ from jax import Array
 from infogeo.geometry.centers import as_weights
 from infogeo.geometry.dually_flat import DuallyFlat
 from infogeo.geometry.measures import as_cells, divergence_terms
-from infogeo.geometry.pointwise import map_items, poison
+from infogeo.geometry.pointwise import map_points, poison
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_leaf, is_traced
 
@@ -27,10 +27,10 @@ def home_of(manifold: Any, point: Any) -> Any:
 def divergences(manifold: Any, p: Array, q: Array, delta: Any) -> Array:
     """D_δ(p, q) over any leading axes, where q may be a point of an ambient manifold."""
     if home_of(manifold, q) is not manifold:
-        return divergences(manifold.ambient, map_items(manifold._embed, {"p": p}, {"p": 1}), q, delta)
+        return divergences(manifold.ambient, map_points(manifold._embed, p), q, delta)
     if isinstance(manifold, DuallyFlat):
         return manifold._divergence(p, q, delta)
-    return map_items(lambda p, q: manifold._divergence(p, q, delta), {"p": p, "q": q}, {"p": 1, "q": 1})
+    return map_points(lambda p, q: manifold._divergence(p, q, delta), p, q)
 
 
 def _as_weights(weights: Any, count: int) -> Any:
@@ -128,7 +128,7 @@ class Densities(ReferenceSet):
             found = divergence_terms(own, self.log_densities, jnp.asarray(delta, own.dtype)) @ self.measure
             return jnp.where(delta == 0, found + missed, poison(found, covered))
 
-        return map_items(one, {"theta": theta}, {"theta": 1})
+        return map_points(one, theta)
 
     def _mean_statistic(self, family: Any) -> Array:
         return (self.shares @ jnp.exp(self.log_densities) * self.measure) @ jax.vmap(family._statistic)(

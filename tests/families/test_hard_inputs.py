@@ -261,6 +261,7 @@ CASES = {
         quick=(),
     ),
     "no such normal": Case("normal", method("to_natural"), [(([2, 3],), Refused("No distribution"))]),
+    "a certain coin": Case("bernoulli", method("to_natural"), [(([0],), Refused("boundary"))]),
     "no such gamma": Case("gamma", method("to_natural"), [(([0.1, 1],), Refused("No distribution"))]),
     # Extreme parameters and close points
     "coin's tails": Case(

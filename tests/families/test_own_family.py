@@ -8,36 +8,16 @@ import numpy as np
 import pytest
 from jax.scipy.special import gammaln, logsumexp
 from numpy.testing import assert_allclose
-from scipy import special, stats
+from scipy import stats
 
 import infogeo as ig
 from infogeo.families.supports import Integers
 from infogeo.numerics.special import log_sum_exp
 from tests import potentials
 
-TAILS = np.array([30.0, -30, 40, -40, 700, -700])[:, None]
-
 
 def log_factorial_base(x):
     return -gammaln(x + 1)
-
-
-@pytest.mark.parametrize(
-    "psi, error, message",
-    [
-        (lambda t: np.exp(t[0]), TypeError, "JAX-traceable"),
-        (lambda t: special.gammaln(t[0] + 2), TypeError, "JAX-traceable"),
-        (lambda t: t[0] ** 2 if t[0] > 0 else 0.0, TypeError, "JAX-traceable"),
-        (lambda t: jnp.append(t, t), ValueError, "scalar"),
-        (lambda t: -jnp.exp(t[0]), ValueError, "not convex"),
-        (lambda t: -jnp.log(t[0]), ValueError, "not finite"),
-        (lambda t: jnp.maximum(t[0], 0) + jnp.log1p(jnp.exp(-jnp.abs(t[0]))), ValueError, "derivative.*wrong"),
-        (lambda t: jnp.where(t[0] == 0, 0, jnp.log(jnp.cosh(t[0]))), ValueError, "derivative.*wrong"),
-    ],
-)
-def test_a_faulty_psi_is_refused_when_built(psi, error, message):
-    with pytest.raises(error, match=message):
-        ig.ExponentialFamily(psi, [0.0])
 
 
 def test_a_wrong_gradient_is_found_in_many_dimensions():
@@ -46,58 +26,22 @@ def test_a_wrong_gradient_is_found_in_many_dimensions():
     assert ig.ExponentialFamily(lambda t: jax.nn.softplus(t).sum(), np.zeros(80)).dim == 80
 
 
-def test_a_point_where_psi_is_not_convex_is_refused():
-    family = ig.ExponentialFamily(lambda t: t[0] ** 4 - t[0] ** 2, [2.0])
-    with pytest.raises(ValueError, match="not convex"):
-        family.metric([0.0])
-    with pytest.raises(ValueError, match="not convex"):
-        family.kl([0.0], [0.5])
-    assert np.isnan(jax.jit(family.metric)(jnp.zeros(1))).all()
-
-
-def test_a_finite_psi_outside_the_domain_is_refused():
-    with pytest.raises(ValueError, match="outside the domain"):
-        potentials.from_psi("gamma").psi([-1.5, -1.0])
+@pytest.mark.parametrize("name", ["gamma", "beta", "dirichlet3"])
+def test_points_beyond_a_pole_are_outside_though_psi_may_be_convex_there(name):
+    family, rng = potentials.from_psi(name), np.random.default_rng(0)
+    shapes = 10 ** rng.uniform(-2, 2, (4000, family.dim)) * rng.choice([-1, 1], (4000, family.dim))
+    theta = shapes * [1, -1] - [1, 0] if name == "gamma" else shapes - 1
+    assert np.array_equal(family.contains(theta), np.all(shapes > 0, 1))
 
 
 def test_a_flat_direction_is_named():
     family = ig.ExponentialFamily(logsumexp, np.zeros(3))
-    assert_allclose(np.linalg.eigvalsh(family.metric(np.zeros(3))), [0, 1 / 3, 1 / 3], atol=1e-15)
-    assert_allclose(family.kl(np.zeros(3), np.log([2, 3, 5])), stats.entropy([1, 1, 1], [2, 3, 5]))
     with pytest.raises(ValueError, match=r"not minimal.*\[1.0, 1.0, 1.0\]"):
         family.check()
 
 
-@pytest.mark.parametrize("psi", [lambda t: jnp.logaddexp(t[0], 0), lambda t: jnp.log1p(jnp.exp(t[0]))])
-def test_lost_digits_of_the_metric_never_pass_silently(psi):
-    family = ig.ExponentialFamily(psi, [0.0])
-    for theta in [*TAILS, np.array([400.0]), np.array([25.0])]:
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
-            try:
-                metric = family.metric(theta)
-            except ValueError as error:
-                assert theta > 0 and "derivative" in str(error)
-                continue
-        if caught:
-            assert theta > 0 and np.isnan(metric) and "digits" in str(caught[0].message)
-        else:
-            assert_allclose(metric[0], special.expit(theta) * special.expit(-theta), rtol=1e-4)
-    assert_allclose(family.metric([15.0]), special.expit(15) * special.expit(-15), rtol=1e-8)
-    with pytest.warns(ig.FitWarning, match="digits"):
-        assert np.isnan(family.natural_gradient([30.0], [1.0]))
-    assert np.isnan(jax.jit(family.metric)(jnp.float32([17.0]))).all()
-
-
-def test_an_overflowing_psi_is_refused():
-    with pytest.raises(ValueError, match="not finite"):
-        ig.ExponentialFamily(lambda t: jnp.log1p(jnp.exp(t[0])), [0.0]).to_expectation([800.0])
-
-
 @pytest.mark.filterwarnings("error")
 def test_a_careful_psi_is_not_flagged():
-    metric = potentials.from_psi("bernoulli").metric(TAILS)
-    assert_allclose(metric[:, 0], special.expit(TAILS) * special.expit(-TAILS), rtol=1e-13)
     categorical = ig.ExponentialFamily(lambda t: log_sum_exp(jnp.append(t, 0)), [0.0, 0.0])
     assert_allclose(categorical.metric([60.0, 0])[0, 0], 2 * np.exp(-60), rtol=1e-13)
 

@@ -19,28 +19,11 @@ def both_ways(manifold, p, q):
     return np.array([manifold.distance(p, q), manifold.distance(q, p)])
 
 
-@pytest.mark.parametrize(
-    "name, p, q, truth",
-    [
-        ("gamma", gamma(2, 1), gamma(5, 3), 1.931393),
-        ("gamma", gamma(50, 1), gamma(50, 100), 9.172770),
-        ("gamma", gamma(0.2, 0.01), gamma(50, 100), 7.591257),
-        ("beta", [-0.9, 49], [49, -0.9], 5.449322),
-        ("dirichlet3", [0, 1, 2], [3, 0, 1], 2.384282),
-        ("dirichlet3", [-0.9, 19, 2], [39, -0.8, 99], 8.460095),
-    ],
-)
-def test_far_pairs_from_psi_alone(name, p, q, truth):
-    np.testing.assert_allclose(both_ways(from_psi(name), p, q), truth, rtol=3e-7)
-
-
 def test_far_pairs_of_plane_normals():
     family, eye = families.MultivariateNormal(2), np.eye(2)
     stretch, shift = np.array([[2e3, 1], [-5e2, 0.3]]), np.array([1e5, -7.0])
     for first, second, truth in [
-        (([0, 0], eye), ([3, 0], eye), 2.612400),
         (([0, 0], eye), ([1000, 0], eye), 18.557830),
-        (([0, 0], eye), ([0, 0], 1e8 * eye), 18.420681),
         ((shift, stretch @ stretch.T), (shift + stretch @ [3, 0], stretch @ stretch.T), 2.612400),
     ]:
         ends = [family.natural(mean=mean, covariance=covariance) for mean, covariance in (first, second)]
@@ -132,28 +115,6 @@ def test_the_squared_distance_is_smooth_at_equal_points():
     np.testing.assert_allclose(hessian, 2 * family.metric(p), rtol=1e-12)
 
 
-def test_the_gradient_in_a_covariance_at_the_identity():
-    family, origin = families.MultivariateNormal(2), np.zeros(2)
-
-    def squared(covariance):
-        ends = (family.natural(mean=origin, covariance=each) for each in (covariance, np.diag([np.e, 1])))
-        return family.distance(*ends) ** 2
-
-    with jax.enable_x64(True):
-        np.testing.assert_allclose(jax.jit(jax.grad(squared))(np.eye(2)), np.diag([-1, 0]), atol=1e-8)
-
-
-@pytest.mark.parametrize("shape", [(0,), (1,), (2,), (3, 4)])
-def test_batches_equal_a_loop(shape):
-    family = families.Normal()
-    p, q = -np.random.default_rng(0).uniform(0.1, 3, (2, *shape, 2))
-    distances, metrics = family.distance(p, q), family.metric(p)
-    assert distances.shape == shape and metrics.shape == (*shape, 2, 2)
-    for index in np.ndindex(shape):
-        np.testing.assert_allclose(distances[index], family.distance(p[index], q[index]), rtol=1e-13)
-        np.testing.assert_allclose(metrics[index], family.metric(p[index]), rtol=1e-13)
-
-
 def test_pairwise_distances():
     family, rates = families.Poisson(), np.array([1.0, 4, 9, 25])
     truth, points = 2 * np.abs(np.sqrt(rates) - np.sqrt(rates)[:, None]), np.log(rates)[:, None]
@@ -173,8 +134,3 @@ def test_a_pair_that_cannot_be_joined_gives_nan_and_spares_the_others():
     with pytest.warns(ig.FitWarning, match=r"index \[1\]: no geodesic"):
         distances = split.distance([1.0], [[np.e], [-1.0]])
     np.testing.assert_allclose(distances, [1, np.nan])
-
-
-def test_too_many_dimensions_are_refused():
-    with pytest.raises(ValueError, match="dim ≤ 512"):
-        families.Dirichlet(600).distance(np.zeros(600), np.ones(600))

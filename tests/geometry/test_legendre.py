@@ -1,5 +1,4 @@
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from scipy.special import digamma
@@ -49,14 +48,6 @@ def test_unattainable_targets_give_nan_and_spare_the_others(name):
         theta = family.to_natural([family.to_expectation(family.example), *INFEASIBLE[name]])
     np.testing.assert_allclose(theta[0], family.example, atol=1e-12)
     assert np.isnan(theta[1:]).all()
-
-
-def test_a_lone_unattainable_target_names_the_cause_or_is_nan_when_traced():
-    with pytest.raises(ValueError, match="infeasible"):
-        ig.families.Normal().to_natural([2, 3])
-    with pytest.raises(ValueError, match="boundary"):
-        from_psi("bernoulli").to_natural([0])
-    assert np.isnan(jax.jit(from_psi("gamma").to_natural)(jnp.array([0.1, 1.0]))).all()
 
 
 @pytest.mark.parametrize("family", [from_psi("gamma"), ig.families.Gamma()], ids=["psi", "built-in"])

@@ -123,10 +123,17 @@ def test_improper_prior_says_so(family, numbers):
         ig.Prior(family, family.example, **numbers).log_normalizer()
 
 
-def test_chains_that_drift_away_are_refused():
+def test_a_barely_improper_prior_in_four_dimensions_is_refused():
     flat = ig.DuallyFlat(lambda theta: theta @ theta / 2, np.zeros(4))
     with pytest.raises(ImproperPriorError):
         ig.Prior(flat, np.zeros(4), alpha=0.5).log_normalizer()  # Student's t with no degrees of freedom
+
+
+@pytest.mark.parametrize("copies", [1, 4])
+def test_a_great_strength_does_not_hide_an_infinite_mass(copies):
+    family = ig.Independent(from_psi("poisson"), copies)
+    with pytest.raises(ImproperPriorError):
+        ig.Prior(family, np.zeros(copies), 1000.0, delta=0.5).log_normalizer()
 
 
 def test_improper_prior_gives_no_draws_and_nan_under_jit():
