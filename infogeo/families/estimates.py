@@ -9,10 +9,10 @@ from jax import Array
 
 from infogeo.geometry.centers import as_weights, summarize
 from infogeo.geometry.manifold import is_exactly
-from infogeo.geometry.measures import as_cells, divergence_terms, log_of_mass, log_power_mean
+from infogeo.geometry.measures import as_cells, as_states, divergence_terms, log_of_mass, log_power_mean
 from infogeo.geometry.pointwise import as_delta, has_nan, map_points, poison, report_failure
 from infogeo.geometry.trust_region import minimize
-from infogeo.numerics.precision import as_array, as_leaf, evaluate, is_tracing
+from infogeo.numerics.precision import as_array, evaluate, is_tracing
 
 _MASS_TOLERANCE = 1e-4
 _PIECES = (1, 2, 3, 5, 8)  # the measure is cut into so many pieces of equal mass, each of which gives a start
@@ -20,7 +20,7 @@ _PIECES = (1, 2, 3, 5, 8)  # the measure is cut into so many pieces of equal mas
 
 def _on_states(family: Any, states: Any) -> tuple[Any, Any]:
     """The family as it reads these observations, one to a row, and the observations."""
-    states = as_leaf(states)
+    states = as_states(states)
     if family.observation is not None and family.observation.event_shape is None:
         family = family._reading(states.shape[1:])
     if states.ndim == 0 or states.shape[1:] != family.event_shape:

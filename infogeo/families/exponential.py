@@ -14,9 +14,10 @@ from infogeo.families import naming, scoring
 from infogeo.families.frame import Frame
 from infogeo.families.observation import GivenObservation
 from infogeo.families.overlap import LogPartition
-from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise
+from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise, poison
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.precision import evaluate
+from infogeo.numerics.rounding import least_accuracy
 
 
 class ExponentialFamily(LogPartition):
@@ -130,7 +131,18 @@ class ExponentialFamily(LogPartition):
         statistic = self._statistic(x)
         terms = theta * jnp.where(jnp.isinf(statistic) & (theta == 0), 0, statistic)
         # A few terms added one by one fuse with the rest, which a reduction does not.
-        return (sum(terms) if len(terms) <= 4 else terms.sum()) - self._psi(theta) + self._log_base(x)
+        psi, log_base = self._psi(theta), self._log_base(x)
+        density = (sum(terms) if len(terms) <= 4 else terms.sum()) - psi + log_base
+        if self.potential is None:  # where these terms cancel, a built-in family has a closed form
+            return density
+        error = jnp.finfo(theta.dtype).eps * (jnp.abs(terms).sum() + jnp.abs(psi) + jnp.abs(log_base)) / 2
+        return poison(density, ~(error > least_accuracy(theta.dtype) * (1 + jnp.abs(density))))
+
+    def _log_marginal(self, theta: Array, x: Array) -> Array:
+        """`_log_density` with the NaN cells integrated out, where `_supported` allows them."""
+        missing = jnp.isnan(x).any()
+        filled = jnp.where(missing, jnp.asarray(self._placeholder, x.dtype), x)
+        return jnp.where(missing, 0, self._log_density(theta, filled))
 
     def _sample(self, key: Array, theta: Array) -> Array:
         return self._observed.draw(key, theta)

@@ -11,7 +11,7 @@ from jax import Array
 from infogeo.families.exponential import ExponentialFamily, NamedFamily
 from infogeo.families.observation import GivenObservation, statistic_size
 from infogeo.families.products import _require_family
-from infogeo.families.supports import Integers, Interval, Support, as_support
+from infogeo.families.supports import Finite, Integers, Interval, Support, as_support
 from infogeo.families.transformed import is_discrete
 from infogeo.geometry.pointwise import as_vectors, poison
 from infogeo.numerics.panels import Integrand
@@ -19,10 +19,14 @@ from infogeo.numerics.precision import as_leaf, is_tracing
 from infogeo.numerics.special import log_sum_exp
 
 
-def _integrand(family: ExponentialFamily, theta: Array) -> Integrand:
+def _integrand(family: Any, support: Support, theta: Array) -> Integrand:
+    # Looking each of a family's own states up among them all would take quadratic time.
+    listed = isinstance(support, Finite) and support is getattr(family, "over", None)
+    supports = family._reads if listed else family._supports
+
     def integrand(points: Array) -> tuple[Array, Array]:
         statistics, log_bases = jax.vmap(family._statistic)(points), jax.vmap(family._log_base)(points)
-        valid = jax.vmap(family._supports)(points) & jnp.isfinite(statistics).all(1)
+        valid = jax.vmap(supports)(points) & jnp.isfinite(statistics).all(1)
         statistics = jnp.where(valid[:, None], statistics, 0)
         logs = statistics @ theta + log_bases
         return jnp.where(valid & ~jnp.isnan(logs), logs, -jnp.inf), statistics
@@ -32,7 +36,7 @@ def _integrand(family: ExponentialFamily, theta: Array) -> Integrand:
 
 def _weighted_terms(family: ExponentialFamily, support: Support, theta: Array) -> tuple[Array, Array, Array]:
     """The log of each term of exp ψ, its T and its log h. The logs are NaN unless the rule is accurate."""
-    integrand = _integrand(family, jax.lax.stop_gradient(theta))
+    integrand = _integrand(family, support, jax.lax.stop_gradient(theta))
     points, log_weights, error = support.rule(integrand)
     logs, statistics = integrand(points)
     logs, limits = logs + log_weights, jnp.finfo(theta.dtype)
@@ -73,6 +77,13 @@ class Integrated(NamedFamily):
     def event_shape(self) -> tuple[int, ...]:
         return self.over.event_shape
 
+    def _reads(self, x: Array) -> Array:
+        """What the support asks of x, beyond that it is in `over`."""
+        return super()._supports(x)
+
+    def _supports(self, x: Array) -> Array:
+        return self.over.holds(x) & self._reads(x)
+
     def _psi(self, theta: Array) -> Array:
         return log_partition(self, self.over, theta)
 
@@ -94,7 +105,7 @@ class Integrated(NamedFamily):
         return self._psi(theta) - masses @ (statistics @ theta + log_bases)
 
     def _sample(self, key: Array, theta: Array) -> Array:
-        return self.over.sample(key, _integrand(self, theta))
+        return self.over.sample(key, _integrand(self, self.over, theta))
 
     def _why_outside(self, p: np.ndarray) -> str:
         remedy = f", or needs more than terms={self.over.terms}" if isinstance(self.over, Integers) else ""
@@ -125,9 +136,6 @@ class FromStatistic(Integrated):
                 return theta
         raise ValueError(f"No simple theta gives a finite and accurate psi over {self.over}. Pass an `example`.")
 
-    def _supports(self, x: Array) -> Array:
-        return self.over.holds(x) & super()._supports(x)
-
 
 class Truncated(Integrated):
     """A family of single numbers, cut down to part of its support and normalised again.
@@ -157,8 +165,8 @@ class Truncated(Integrated):
     def _log_base(self, x: Array) -> Array:
         return self.family._log_base(x)
 
-    def _supports(self, x: Array) -> Array:
-        return self.over.holds(x) & self.family._supports(x)
+    def _reads(self, x: Array) -> Array:
+        return self.family._supports(x)
 
     def _support_of(self, column: int) -> str:
         return f"{self.family._support_of(column)}, truncated to {self.over}"

@@ -122,7 +122,7 @@ def _from_windows(family: FromStatistic, targets: Array) -> Array:
     def on_window(radius: Array) -> Array:
         ends = jnp.clip(jnp.clip(0, over.lower, over.upper) + jnp.stack([-radius, radius]), over.lower, over.upper)
         points = ends[0] + (ends[1] - ends[0]) * (jnp.arange(_GRID, dtype=dtype) + 0.5) / _GRID
-        logs, statistics = _integrand(family, 0 * example)(
+        logs, statistics = _integrand(family, over, 0 * example)(
             jnp.round(points) if isinstance(over, Integers) else points
         )
         found = _on_states(None, statistics, targets, jnp.exp(logs - logs.max()))

@@ -127,6 +127,16 @@ class Gaussian(NamedFamily):
         precision, gap = self._precision(theta), x.reshape(-1) - self._moments(theta)[0]
         return (self._invert(precision)[1] - gap @ self._times(precision, gap) - self.size * _LOG_2PI) / 2
 
+    def _block(self, spread: Array, kept: Array) -> Array:
+        """The part of a spread or a precision for these columns, padded with the identity."""
+        return jnp.where(kept, spread, 1)
+
+    def _log_marginal(self, theta: Array, x: Array) -> Array:
+        (mean, spread), seen = self._moments(theta), ~jnp.isnan(x.reshape(-1))
+        precision, log_det = self._invert(self._block(spread, seen))
+        gap = jnp.where(seen, x.reshape(-1) - mean, 0)
+        return -(log_det + gap @ self._times(precision, gap) + seen.sum(dtype=x.dtype) * _LOG_2PI) / 2
+
     def _log_missing(self, theta: Array, z: Array) -> Array:
         precision = self._precision(theta)
         each = (theta[: self.size] ** 2 / precision - jnp.log(precision) + _LOG_2PI) / 2
@@ -346,13 +356,16 @@ class FullNormal(Gaussian):
         z = jnp.where(jnp.isnan(z), 0, z) if gaps else z
         return jnp.concatenate([z @ weights, ((z * weights) @ z.T)[self._pairs]])
 
+    def _block(self, spread: Array, kept: Array) -> Array:
+        return jnp.where(kept & kept[:, None], spread, jnp.eye(self.size, dtype=spread.dtype))
+
     def _log_missing(self, theta: Array, z: Array) -> Array:
         precision = self._precision(theta)
 
         def one_row(x: Array) -> Array:
             missing = jnp.isnan(x)
             linear = jnp.where(missing, theta[: self.size] - precision @ jnp.where(missing, 0, x), 0)
-            inverse = invert(jnp.where(missing & missing[:, None], precision, jnp.eye(self.size, dtype=x.dtype)))
+            inverse = invert(self._block(precision, missing))
             return (linear @ inverse.matrix @ linear - inverse.log_det + missing.sum(dtype=x.dtype) * _LOG_2PI) / 2
 
         return jax.vmap(one_row, -1)(z)

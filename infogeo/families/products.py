@@ -105,12 +105,18 @@ class _Parts(NamedFamily):
     def _supports(self, x: Array) -> Array:
         return self._all(lambda part, x: part._supports(x.reshape(part.event_shape)), self._by_column(x))
 
-    def _log_density(self, theta: Array, x: Array) -> Array:
+    def _score(self, name: str, theta: Array, x: Array) -> Array:
         return self._total(
-            lambda part, theta, x: part._log_density(theta, x.reshape(part.event_shape)),
+            lambda part, theta, x: getattr(part, name)(theta, x.reshape(part.event_shape)),
             self._by_parameter(theta),
             self._by_column(x),
         )
+
+    def _log_density(self, theta: Array, x: Array) -> Array:
+        return self._score("_log_density", theta, x)
+
+    def _log_marginal(self, theta: Array, x: Array) -> Array:
+        return self._score("_log_marginal", theta, x)
 
     def _statistics(self, z: Array, gaps: bool = False) -> Array:
         return self._each(lambda part, z: part._statistics(z, gaps), self._by_column(z))

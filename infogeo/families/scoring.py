@@ -10,7 +10,6 @@ from jax import Array
 
 from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison, report_failure
 from infogeo.numerics.precision import as_array, evaluate, is_traced
-from infogeo.numerics.rounding import least_accuracy
 
 
 def _complete(family: Any, theta: Array, x: Array) -> Array:
@@ -24,20 +23,9 @@ def _has_unreadable_gaps(family: Any, x: Array) -> Array:
 
 
 def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
-    z, missing = x.reshape(-1, 1), jnp.isnan(x).any()
-    kernel = family._dot_statistics(theta, z, True) + family._log_missing(theta, z)
-    marginal = (kernel + family._log_bases(z, True))[0] - family._psi(theta)
-    marginal = jnp.where(family._supported(z).all(), marginal, -jnp.inf)
-    whole = _complete(family, theta, jnp.where(missing, jnp.asarray(family._placeholder, x.dtype), x))
-    return jnp.where(missing, jnp.where(_has_unreadable_gaps(family, x), jnp.nan, marginal), whole)
-
-
-def _keeps_digits(family: Any, theta: Array, x: Array, density: Array) -> Array:
-    """Whether a log-density is more than the rounding of θ·T − ψ + log h, which only a closed form avoids."""
-    z = x.reshape(-1, 1)
-    terms = jnp.abs(theta) @ jnp.abs(family._statistics(z, True)) + jnp.abs(family._log_bases(z, True))
-    error = jnp.finfo(theta.dtype).eps * (terms[0] + jnp.abs(family._psi(theta))) / 2
-    return ~(jnp.isfinite(error) & (error > least_accuracy(theta.dtype) * (1 + jnp.abs(density))))
+    supported = family._supported(x.reshape(-1, 1)).all() & ~jnp.isinf(x).any()
+    marginal = jnp.where(supported, family._log_marginal(theta, x), -jnp.inf)
+    return jnp.where(_has_unreadable_gaps(family, x), jnp.nan, marginal)
 
 
 def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Array:
@@ -45,10 +33,7 @@ def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Ar
 
     def by(density: Any) -> Array:
         def one(theta: Array, x: Array) -> Array:
-            value, valid = density(family, theta, x), family._contains(jax.lax.stop_gradient(theta))
-            if family._has_given_psi:
-                valid &= _keeps_digits(family, *jax.lax.stop_gradient((theta, x, value)))
-            return poison(value, valid)
+            return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
 
         return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
 

@@ -72,6 +72,9 @@ class Restriction(NamedFamily):
     def _log_density(self, theta: Array, x: Array) -> Array:
         return self.family._log_density(self._embed(theta), x)
 
+    def _log_marginal(self, theta: Array, x: Array) -> Array:
+        return self.family._log_marginal(self._embed(theta), x)
+
     def _entropy(self, theta: Array) -> Array:
         return self.family._entropy(self._embed(theta))
 

@@ -1,6 +1,6 @@
 """The sets over which ψ can be summed or integrated."""
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -10,12 +10,11 @@ import numpy as np
 from jax import Array
 
 from infogeo.families.counts import positive_count
+from infogeo.geometry.measures import MOST_STATES, as_states
 from infogeo.numerics.module import Module
 from infogeo.numerics.panels import NODES, WEIGHTS, Integrand, Panels, refine_panels
 from infogeo.numerics.precision import as_leaf, is_traced
 from infogeo.numerics.rejection import first_accepted
-
-_MOST_TERMS = 2**24
 
 
 class Rule(NamedTuple):
@@ -54,9 +53,7 @@ class Finite(Support):
     states: Any
 
     def __init__(self, states: Any):
-        if isinstance(states, Sized) and getattr(states, "ndim", 1) and len(states) > _MOST_TERMS:
-            raise ValueError(f"A finite support may have {_MOST_TERMS} states at most. Use ig.Integers.")
-        self.states = as_leaf(sorted(states) if isinstance(states, set | frozenset) else states)
+        self.states = as_states(states)
         if self.states.ndim == 0 or len(self.states) < 2:
             raise ValueError(f"A finite support needs at least two states, but got {states!r}.")
         if not is_traced(self.states):
@@ -111,8 +108,8 @@ class Integers(_Range):
         super().__init__(lower, upper)
         if any(not is_traced(end) and end != np.floor(end) for end in (self.lower, self.upper)):
             raise ValueError(f"The ends of Integers must be whole numbers, but are {lower} and {upper}.")
-        if positive_count(terms, "terms", least=2) > _MOST_TERMS:
-            raise ValueError(f"terms must be at most {_MOST_TERMS}, but is {terms}.")
+        if positive_count(terms, "terms", least=2) > MOST_STATES:
+            raise ValueError(f"terms must be at most {MOST_STATES}, but is {terms}.")
         self.terms = int(min(terms, upper - lower + 1) if self.bounded else terms)
 
     def __str__(self) -> str:

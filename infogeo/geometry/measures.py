@@ -1,5 +1,6 @@
 """Positive measures on a finite set or a grid, which are δ-flat for every δ."""
 
+from collections.abc import Sized
 from typing import Any
 
 import jax
@@ -12,6 +13,15 @@ from infogeo.geometry.manifold import Manifold, Path, is_exactly
 from infogeo.geometry.pointwise import DELTA, POINT, VECTOR, as_delta, pointwise, poison
 from infogeo.numerics.precision import as_leaf, is_traced
 from infogeo.numerics.special import exp_excess_ratio, expm1_ratio, log1p_ratio, safe_sqrt
+
+MOST_STATES = 2**24
+
+
+def as_states(states: Any) -> Any:
+    """Enumerated states as an array leaf. Too many are refused before they are copied."""
+    if isinstance(states, Sized) and getattr(states, "ndim", 1) and len(states) > MOST_STATES:
+        raise ValueError(f"A finite support may have {MOST_STATES} states at most. Use ig.Integers.")
+    return as_leaf(sorted(states) if isinstance(states, set | frozenset) else states)
 
 
 def as_cells(cells: Any, count: int, name: str = "cells") -> Any:

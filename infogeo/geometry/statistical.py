@@ -10,9 +10,9 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.given import Given
-from infogeo.geometry.measures import as_cells, divergence_terms
+from infogeo.geometry.measures import as_cells, as_states, divergence_terms
 from infogeo.numerics.detached import detached
-from infogeo.numerics.precision import as_callable, as_leaf
+from infogeo.numerics.precision import as_callable
 
 _MOST_DRAWS = 10**7
 
@@ -50,7 +50,7 @@ class GivenDensity(Given):
             raise ValueError(f"draws must be from 2 to {_MOST_DRAWS}, but is {draws}.")
         super().__init__(log_density, dim, domain, example)
         self.adaptive = support if hasattr(support, "rule") else None
-        self.states = None if support is None or self.adaptive is not None else as_leaf(support)
+        self.states = None if support is None or self.adaptive is not None else as_states(support)
         if self.states is None and weights is not None:
             raise ValueError("`weights` go with a support that is an array of nodes.")
         if self.states is not None and self.states.ndim == 0:

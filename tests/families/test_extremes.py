@@ -13,6 +13,7 @@ from infogeo import families as f
 from infogeo.families.subfamily import Subfamily
 from infogeo.families.transformed import Transformed
 from tests.families.computed import in_dtype, invert_each
+from tests.potentials import from_psi
 
 
 @pytest.mark.parametrize(
@@ -43,6 +44,19 @@ def test_no_density_outside_the_support(family, outside):
 def test_densities_at_zero():
     assert_allclose(f.Chi().log_prob([[-0.5], [0], [-0.75]], 0), stats.chi([1, 2, 0.5]).logpdf(0))
     assert_allclose(f.Weibull(1).log_prob([-2], 0), np.log(2))
+
+
+@pytest.mark.parametrize(
+    "family, params",
+    [
+        (f.MultivariateNormal(2), {"mean": [1e9, 0], "covariance": [[4, 0], [0, 1]]}),
+        (f.MultivariateNormal(2, "spherical"), {"mean": [1e9, 0], "variance": 4}),
+        (ig.Product(f.Normal(), from_psi("poisson")), {"mean_0": 1e9, "variance_0": 4, "theta_1": [0]}),
+    ],
+)
+def test_a_row_with_a_gap_keeps_its_digits_far_from_the_origin(family, params):
+    scores = family.log_prob(family.natural(**params), [[1e9 + 1, np.nan], [np.nan, np.nan], [np.inf, np.nan]])
+    assert_allclose(scores, [stats.norm(0, 2).logpdf(1), 0, -np.inf], rtol=1e-12)
 
 
 def test_a_missing_row_leaves_the_gradient_finite():

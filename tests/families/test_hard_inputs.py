@@ -286,7 +286,7 @@ CASES = {
     "careless connection": Case(
         "careless coin",
         method("christoffel"),
-        [((t,), Refused(LOST, lambda t: -np.tanh(t / 2) / 2)) for t in TAILS],
+        [((t,), Refused(LOST, lambda t: -np.tanh(t[0] / 2) / 2)) for t in TAILS],
         rtol=(1e-4, 0.02),
         quick=(),
     ),

@@ -53,6 +53,12 @@ def test_a_geodesic(method, more):
 def test_enumerated_states(states):
     with pytest.raises(ValueError, match="16777216 states"):
         ig.ExponentialFamily.from_statistic(lambda x: x, states)
+    with pytest.raises(ValueError, match="16777216 states"):
+        ig.Manifold.from_log_density(lambda p, x: p[0] * x, 1, support=states)
+
+
+def test_many_states_take_linear_time():
+    assert ig.ExponentialFamily.from_statistic(lambda x: x, range(2**20)).psi([0.0]) == pytest.approx(np.log(2**20))
 
 
 def test_terms_of_a_sum():
