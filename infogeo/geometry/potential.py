@@ -170,7 +170,7 @@ class GivenPotential(Module):
             return f"psi is not convex there (its Hessian gives {lowest:.3g} along one direction)"
         if self.domain is None and not evaluate(GivenPotential.joins_example, self, theta):
             return "psi is not convex on the way from the example, or its derivative is wrong, as beyond a pole"
-        return "autodiff's derivative of psi is wrong there, as at a tie in abs, maximum or where, or on overflow"
+        return "the derivative of psi is wrong there: by rounding, overflow, or a tie in abs, maximum or where"
 
     def require_minimal(self) -> None:
         """Raise, naming the direction, if ψ is flat along one at the example."""

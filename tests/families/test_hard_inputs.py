@@ -219,7 +219,7 @@ STRETCH, SHIFT, EYE = np.array([[2.0, 1], [-5, 0.3]]), np.array([10.0, -7]), np.
 ORIGIN = normal2([0, 0], EYE)
 INVERSE = [[6.899689, -10.349534], [-10.349534, 20.024300]]
 LOST, IMPROPER = "digits|derivative", Refused("improper prior")
-COIN_MEAN = [special.digamma(2) - np.log(3), 2 / 3]
+GAMMA_MEAN = [special.digamma(2) - np.log(3), 2 / 3]
 
 CASES = {
     # Shapes
@@ -406,7 +406,7 @@ CASES = {
         f"{differentiate.__name__} of {name}": Case(family, call, [row], quick=())
         for differentiate in (jax.jacrev, jax.jacfwd)
         for name, family, call, row in [
-            ("to_natural", "gamma", lambda g, eta, d=differentiate: d(g.to_natural)(eta), ((COIN_MEAN,), INVERSE)),
+            ("to_natural", "gamma", lambda g, eta, d=differentiate: d(g.to_natural)(eta), ((GAMMA_MEAN,), INVERSE)),
             ("a distance", "normal", mean_slope(differentiate), (([0, -0.5], [3, -0.5]), 0.6859943)),
         ]
     },
@@ -457,7 +457,7 @@ CASES = {
         "plane normal",
         method("distance"),
         both_ways(ORIGIN, normal2([3, 0], EYE), 2.612400)
-        + both_ways(ORIGIN, normal2([1000, 0], EYE), 18.557830, Refused("no geodesic", 18.557830))
+        + both_ways(ORIGIN, normal2([1000, 0], EYE), 18.557830, Refused("derivative", 18.557830))
         + both_ways(ORIGIN, normal2([0, 0], 1e8 * EYE), 18.420681, Refused("no geodesic|derivative", 18.420681))
         + both_ways(*(normal2(SHIFT + STRETCH @ [m, 0], STRETCH @ STRETCH.T) for m in (0, 3)), 2.612400),
         rtol=(3e-7, 1e-3),
