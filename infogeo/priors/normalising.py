@@ -178,7 +178,9 @@ def _by_chains(prior: Any, key: Array, count: int, differentiable: bool, effort:
     fixed, keys = jax.lax.stop_gradient(prior), jax.random.split(key, 4)
     start, steps = fixed._anchor(), (effort * (60 + 30 * prior.dim)).astype(jnp.int32)
     points, scale, settled = jax.lax.stop_gradient(chains.settle(fixed, keys[0], start, steps))
-    settled &= chains.falls_off(_without_barrier(fixed), keys[3], points, steps // 2)
+    settled = jax.lax.cond(
+        settled, lambda: chains.falls_off(_without_barrier(fixed), keys[3], points, steps // 2), lambda: settled
+    )
     if count:
         draws = points[:count]
         if count > len(points):
