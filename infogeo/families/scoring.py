@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison
+from infogeo.geometry.pointwise import as_vectors, batch_shape, has_nan, map_items, poison, report_failure
 from infogeo.numerics.precision import as_array, evaluate, is_traced
 
 
@@ -16,15 +16,16 @@ def _complete(family: Any, theta: Array, x: Array) -> Array:
     return jnp.where(family._supports(x) & jnp.isfinite(x).all(), family._log_density(theta, x), -jnp.inf)
 
 
+def _has_unreadable_gaps(family: Any, x: Array) -> Array:
+    """A family that cannot skip single cells has no density for a row that misses some."""
+    z = x.reshape(-1, family.columns).T
+    return (jnp.isnan(z) & ~family._supported(z)).any()
+
+
 def _with_gaps(family: Any, theta: Array, x: Array) -> Array:
-    z, missing = x.reshape(-1, 1), jnp.isnan(x).any()
-    kernel = family._dot_statistics(theta, z, True) + family._log_missing(theta, z)
-    marginal = (kernel + family._log_bases(z, True))[0] - family._psi(theta)
-    marginal = jnp.where(family._supported(z).all(), marginal, -jnp.inf)
-    # A family that cannot skip single cells has no density for such a row.
-    unreadable = (jnp.isnan(z) & ~family._supported(z)).any()
-    whole = _complete(family, theta, jnp.where(missing, jnp.asarray(family._placeholder, x.dtype), x))
-    return jnp.where(missing, jnp.where(unreadable, jnp.nan, marginal), whole)
+    supported = family._supported(x.reshape(-1, 1)).all() & ~jnp.isinf(x).any()
+    marginal = jnp.where(supported, family._log_marginal(theta, x), -jnp.inf)
+    return jnp.where(_has_unreadable_gaps(family, x), jnp.nan, marginal)
 
 
 def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Array:
@@ -34,9 +35,7 @@ def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Ar
         def one(theta: Array, x: Array) -> Array:
             return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
 
-        # One axis at a time, so that ψ, which may be a long sum, is found once for each θ.
-        event = ",".join(f"x{axis}" for axis in range(len(family.event_shape)))
-        return jnp.vectorize(one, signature=f"(dim),({event})->()")(theta, x)
+        return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
 
     if gaps is None:
         return jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
@@ -57,8 +56,10 @@ def log_prob(family: Any, theta: Any, x: Any) -> Any:
     density = evaluate(_log_prob_each, (family, gaps), theta, x)
     if has_nan(density):
         family._require_inside(theta, "theta")
-        if gaps:
+        if gaps and evaluate(_has_unreadable_gaps, family, x):
             raise ValueError(f"{family.name} cannot skip single missing cells, only whole observations.")
+        if family._has_given_psi:
+            report_failure(family, density, {}, "θ·T, psi and log_base cancel there and leave too few digits")
     return density
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.manifold import SINGULAR, Manifold, Path
-from infogeo.geometry.pointwise import DELTA, POINT, pointwise
+from infogeo.geometry.pointwise import BASE, DELTA, LOST, POINT, map_points, pointwise
 from infogeo.numerics.linalg import regular_inverse
 from infogeo.numerics.precision import as_callable, as_leaf, evaluate, is_tracing
 from infogeo.numerics.special import safe_sqrt
@@ -72,7 +72,12 @@ class Embedded(Manifold):
             return "the embedding is not finite there"
         if not self.ambient.contains(point):
             return f"it maps to {point}, and {self.ambient._why_outside(point)}"
+        if self._has_given_psi and not evaluate(type(self)._keeps_digits, self, p):
+            return LOST
         return "the embedding's Jacobian does not have full rank there"
+
+    def _keeps_digits(self, points: Array) -> Array:
+        return self.ambient._keeps_digits(map_points(self._embed, points))
 
     def _metric(self, p: Array) -> Array:
         point, tangents = self._embed(p), jax.jacfwd(self._embed)(p)
@@ -104,7 +109,7 @@ class Embedded(Manifold):
         """The point of the ambient manifold that has these coordinates."""
         return self._embed(p)
 
-    @pointwise(p=POINT, delta=DELTA, failure=SINGULAR)
+    @pointwise(p=BASE, delta=DELTA, failure=SINGULAR)
     def embedding_curvature(self, p: Array, delta: Any = 0.5) -> Array:
         """The normal part of the ambient δ-derivative of ∂_b along ∂_a, indexed `[k, a, b]`.
 
@@ -112,7 +117,7 @@ class Embedded(Manifold):
         """
         return jnp.moveaxis(self._normal_bend(p, delta), -1, 0)
 
-    @pointwise(p=POINT, failure=SINGULAR)
+    @pointwise(p=BASE, failure=SINGULAR)
     def statistical_curvature(self, p: Array) -> Array:
         """Efron's γ, the norm of the embedding curvature at δ = 0. It is 0 for an exponential subfamily."""
         point, bend = self._embed(p), self._normal_bend(p, 0.0)
