@@ -17,7 +17,7 @@ from infogeo.families.exponential import NamedFamily
 from infogeo.families.normal import FullNormal
 from infogeo.families.normal_kin import CentredNormal
 from infogeo.families.transformed import ChangeOfVariable
-from infogeo.numerics.linalg import invert
+from infogeo.numerics.linalg import cholesky, invert
 from infogeo.numerics.newton import Root
 from infogeo.numerics.scalar import polish_root
 from infogeo.numerics.special import log_gamma, log_minus_digamma
@@ -118,7 +118,7 @@ class Wishart(NamedFamily):
         limits = jnp.finfo(theta.dtype)
         squares = 2 * jax.random.gamma(diagonal, self._shapes(theta[0] + 1), dtype=theta.dtype)
         root = jnp.tril(jax.random.normal(below, self.event_shape, theta.dtype), -1) + jnp.diag(jnp.sqrt(squares))
-        root = jnp.linalg.cholesky(self._params(theta)["scale"]) @ root
+        root = cholesky(self._params(theta)["scale"]) @ root
         draw = root @ root.T
         # Few degrees of freedom give draws that rounding would make singular, off the support.
         return draw + jnp.diag(4 * self.size * limits.eps * jnp.diagonal(draw) + limits.tiny)
@@ -244,7 +244,7 @@ class NormalWishart(NamedFamily):
     def _sample(self, key: Array, theta: Array) -> Array:
         (marginal, mean, count), (scattering, locating) = self._split(theta), jax.random.split(key)
         precision = self.wishart._sample(scattering, marginal)
-        noise = jnp.linalg.cholesky(precision) @ jax.random.normal(locating, mean.shape, mean.dtype)
+        noise = cholesky(precision) @ jax.random.normal(locating, mean.shape, mean.dtype)
         location = mean + invert(precision).matrix @ noise / jnp.sqrt(count)
         return jnp.append(location, precision).reshape(self.event_shape)
 

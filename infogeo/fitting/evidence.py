@@ -24,11 +24,10 @@ from infogeo.models.family import FamilyModel
 from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model, Summary
 from infogeo.numerics.compiling import briefly_compiled
-from infogeo.numerics.linalg import invert
+from infogeo.numerics.linalg import cholesky, invert
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_leaf, evaluate
 from infogeo.numerics.status import FitWarning, Status
-from infogeo.priors.conjugate import cholesky
 from infogeo.priors.coordinates import log_jacobian
 from infogeo.priors.normalising import ImproperPriorError
 from infogeo.priors.prior import Prior

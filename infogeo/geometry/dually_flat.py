@@ -173,7 +173,7 @@ class DuallyFlat(Manifold):
     def _legendre(self, eta: Array, start: Array) -> Root:
         """θ(η) with its status, searched from `start`, a point of the domain. A closed form ignores it."""
         self._require_room(2)
-        return match_gradient(self._psi, eta, start, self._admits)
+        return match_gradient(self._psi, eta, start, self._admits, jnp.asarray(self.example, eta.dtype))
 
     def _natural_near(self, eta: Array, start: Array) -> Array:
         root = self._legendre(eta, jax.lax.stop_gradient(start))

@@ -13,6 +13,7 @@ from infogeo.numerics.constants import trace_checked
 from infogeo.numerics.linalg import is_semidefinite
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable, evaluate, is_tracing
+from infogeo.numerics.rewriting import with_fast_gammaln
 from infogeo.numerics.rounding import least_accuracy, rounding_error
 
 _DENSE_CHECK = 64  # above this dimension, the Hessian at a point is probed along a few directions
@@ -104,7 +105,7 @@ class GivenPotential(Module):
             raise ValueError(f"example = {self.example} is outside the domain: {self.why_outside(self.example)}.")
 
     def __call__(self, theta: Array) -> Array:
-        value = jnp.asarray(call_at(self.function, self.layout, theta))
+        value = with_fast_gammaln(lambda theta: jnp.asarray(call_at(self.function, self.layout, theta)), theta)
         if value.size != 1:
             raise ValueError(f"psi must return a scalar, but returns shape {value.shape}.")
         return value.reshape(()).astype(theta.dtype)

@@ -272,8 +272,7 @@ class FamilyModel(Model):
         return self.family._covariance_times(base.theta, base.eta, tangent)
 
     def rounding(self, params: Placed) -> Array:
-        terms = 4 + jnp.linalg.norm(params.theta * params.eta) + jnp.abs(params.psi)
-        return jnp.finfo(terms.dtype).eps * terms
+        return self.family._rounding(params.theta, params.eta, params.psi)
 
     def stack_rounding(self, stack: Placed) -> Array:
         _, cancellation, limit = self._common_frame(stack)

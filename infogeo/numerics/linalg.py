@@ -85,6 +85,16 @@ def _invert_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Inverse,
     return inverse, Inverse(-inverse.matrix @ change @ inverse.matrix, jnp.sum(inverse.matrix * change))
 
 
+def cholesky(matrix: Array) -> Array:
+    """The lower factor, without LAPACK, which is not safe under `vmap`."""
+
+    def peel(rest: Array, index: Array) -> tuple[Array, Array]:
+        column = jnp.where(jnp.arange(len(rest)) >= index, rest[index], 0) / jnp.sqrt(rest[index, index])
+        return rest - jnp.outer(column, column), column
+
+    return jax.lax.scan(peel, matrix, jnp.arange(len(matrix)))[1].T
+
+
 def solve(matrix: Array, right: Array) -> Array:
     """matrix⁻¹ · right for a symmetric positive definite matrix, and NaN for any other."""
     return invert(matrix).matrix @ right

@@ -16,6 +16,7 @@ from infogeo.numerics.linalg import invert, solve
 from infogeo.numerics.status import Status
 
 _MAX_TRIALS = 600
+_WARM_TRIALS = 60  # after so many, a start is no better than its fallback
 _TRUSTED_CHANGE = 2.8  # the log of the factor, about 16, by which the Hessian may change in one step
 _AIMED_CHANGE = 1.4
 _SETTLED_CHANGE = 0.1  # below it Newton's method converges quadratically
@@ -83,8 +84,9 @@ class _Search(NamedTuple):
 
 
 def _search(
-    function: Callable[[Array], Array], target: Array, start: Array, contains: Callable[[Array], Array] | None
+    function: Callable[[Array], Array], target: Array, starts: Array, contains: Callable[[Array], Array] | None
 ) -> _Search:
+    start, fallback = starts
     eps = jnp.finfo(start.dtype).eps
 
     def trial(old: _Search) -> _Search:
@@ -126,7 +128,18 @@ def _search(
     zero, square = jnp.zeros((), start.dtype), jnp.zeros((len(start), len(start)), start.dtype)
     blank = Expansion(start, zero, jnp.zeros_like(start), square, square)
     begun = _Search(blank, jnp.zeros_like(start), zero + 1, zero, jnp.int32(0), jnp.asarray(int(Status.MAX_STEPS)))
-    return jax.lax.while_loop(lambda s: (s.status == Status.MAX_STEPS) & (s.trials < _MAX_TRIALS), trial, begun)
+
+    def advance(carry: tuple[_Search, Array]) -> tuple[_Search, Array]:
+        search, may_retry = trial(carry[0]), carry[1]
+        crawls = (search.status == Status.MAX_STEPS) & (search.trials == _WARM_TRIALS)
+        retries = may_retry & ((search.status == Status.INFEASIBLE) | crawls)
+        anew = begun._replace(here=blank._replace(point=fallback))
+        return jax.tree.map(lambda a, b: jnp.where(retries, a, b), anew, search), may_retry & ~retries
+
+    def goes_on(carry: tuple[_Search, Array]) -> Array:
+        return (carry[0].status == Status.MAX_STEPS) & (carry[0].trials < _MAX_TRIALS)
+
+    return jax.lax.while_loop(goes_on, advance, (begun, jnp.any(start != fallback)))[0]
 
 
 def match_gradient(
@@ -134,15 +147,16 @@ def match_gradient(
     target: Array,
     start: Array,
     contains: Callable[[Array], Array] | None = None,
+    fallback: Array | None = None,
 ) -> Root:
     """The x at which the convex `function` has gradient `target`: the minimum of function(x) − target·x.
 
-    `start` must be in the domain. Derivatives of any order, in `target` and in whatever `function` closes
-    over, are implicit.
+    `start` must be in the domain. A search that fails from there, as one from beside the boundary can, begins again
+    from `fallback`. Derivatives of any order, in `target` and in whatever `function` closes over, are implicit.
     """
 
     def find(_: Callable[[Array], Array], guess: Array) -> tuple[Array, Array]:
-        search = _search(function, target, guess, contains)
+        search = _search(function, target, jnp.stack([guess, guess if fallback is None else fallback]), contains)
         # The last Newton step is free, and doubles the digits.
         point = search.here.point + jnp.where(search.status == Status.CONVERGED, search.direction, 0)
         return point, search.status.astype(guess.dtype)  # an integer here breaks `grad` on jax 0.10

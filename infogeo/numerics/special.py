@@ -29,7 +29,7 @@ def _over_shifts(*starts: Array) -> Array:
     for step in range(1, _SHIFT - 1):
         factor = math.prod(1 + step * unit for unit in units)
         top, bottom = top * factor + bottom, bottom * factor
-    return math.prod(units) * (top / bottom)
+    return math.prod(units[1:], start=units[0]) * (top / bottom)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0,))

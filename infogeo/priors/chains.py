@@ -9,8 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from infogeo.numerics.fixed_point import select
-from infogeo.numerics.linalg import invert
-from infogeo.priors.conjugate import cholesky
+from infogeo.numerics.linalg import cholesky, invert
 from infogeo.priors.coordinates import FreeChart
 
 MOST_DIMENSIONS = 64

@@ -18,7 +18,7 @@ from infogeo.families.positive import Exponential, Gamma
 from infogeo.families.products import Independent, Product
 from infogeo.families.transformed import ChangeOfVariable
 from infogeo.families.unbounded_counts import NegativeBinomial
-from infogeo.numerics.linalg import invert
+from infogeo.numerics.linalg import cholesky, invert
 from infogeo.numerics.special import log_minus_digamma, softplus, stirling_error
 
 
@@ -76,16 +76,6 @@ class LogAxis(NamedTuple):
         return self.width * jnp.sinh(
             jnp.interp(jax.random.uniform(key, (), times.dtype), cumulative, times + spacing / 2)
         )
-
-
-def cholesky(matrix: Array) -> Array:
-    """The lower factor, without LAPACK, which is not safe under `vmap`."""
-
-    def peel(rest: Array, index: Array) -> tuple[Array, Array]:
-        column = jnp.where(jnp.arange(len(rest)) >= index, rest[index], 0) / jnp.sqrt(rest[index, index])
-        return rest - jnp.outer(column, column), column
-
-    return jax.lax.scan(peel, matrix, jnp.arange(len(matrix)))[1].T
 
 
 @functools.singledispatch

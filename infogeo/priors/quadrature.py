@@ -14,8 +14,7 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import logsumexp
 
-from infogeo.numerics.linalg import invert
-from infogeo.priors.conjugate import cholesky
+from infogeo.numerics.linalg import cholesky, invert
 from infogeo.priors.coordinates import FreeChart
 
 MOST_DIMENSIONS = 3

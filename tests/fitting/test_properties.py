@@ -198,7 +198,9 @@ def outcome(case, x, design, weights=None):
     assert fit.converged
     assert all(np.isfinite(value).all() for value in fit.params.values())
     fall = -np.diff(fit.trace).min(initial=0)
-    assert fall < 1e-9 or fall < 16 * fit.rows * evaluate(type(fit.model).rounding, fit.model, fit.state)
+    # On the way to a boundary θ can be far larger than at the end, and so can its rounding.
+    least = 1e-7 if fit.status is ig.Status.BOUNDARY else 1e-9
+    assert fall < least or fall < 16 * fit.rows * evaluate(type(fit.model).rounding, fit.model, fit.state)
     return fit
 
 

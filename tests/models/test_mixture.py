@@ -137,3 +137,13 @@ def test_an_outlier_repeated_in_a_bootstrap_sample_does_not_collapse_a_component
     fit = ig.fit(ig.Mixture(F.Normal(), 2), **data)
     assert fit.status == ig.Status.CONVERGED
     assert fit.params["variance"].min() == pytest.approx(np.cov(values[:30], fweights=counts[:30]), rel=0.15)
+
+
+def test_components_solved_by_newton_may_sit_on_the_boundary():
+    spins = np.random.default_rng(0).choice([-1, 1], (200, 3))
+    spins[spins[:, 1] == 1, 0] = 1  # one pair of neighbours never occurs
+    family = F.Ising(3, [(0, 1), (1, 2)])
+    with pytest.warns(ig.FitWarning, match="boundary"):
+        single = ig.fit(family, spins)
+    fit = ig.fit(ig.Mixture(family, 2), spins, prior=None)
+    assert fit.converged and fit.log_likelihood > single.log_likelihood - 1e-6
