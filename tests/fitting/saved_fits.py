@@ -53,6 +53,8 @@ _frame = pd.DataFrame(
 )
 _signals = np.stack([_rng.laplace(size=400), _rng.choice([-1.0, 1], 400)], 1) @ [[1, 0.5, 0.2], [-0.3, 1, 0.8]]
 _parabola = ig.Curved(F.Normal(), lambda u: {"mean": u[0], "variance": u[0] ** 2}, [1.0])
+_bins = [ig.Interval(*ends) for ends in [(-np.inf, -1), (-1, 0), (0, 0.5), (0.5, np.inf)]]
+_cells = np.column_stack([_group, np.minimum(_frame["visits"] // 2, 2), BLOBS[:, 0] > 0])
 
 CASES = {
     "family": Case(F.Gamma(), _positive),
@@ -68,6 +70,9 @@ CASES = {
     ),
     "student": Case(StudentT(), np.sinh(quantiles(200))),
     "curved": Case(_parabola, 2 + 2 * quantiles(200), family=_parabola),
+    "coarsened": Case(ig.Coarsened(F.Normal(), _bins), np.digitize(quantiles(200), [-1, 0, 0.5])),
+    "set-valued": Case(ig.SetValued(F.Normal(), [[1.0], [2, 6], ig.Interval(0, 3)]), np.arange(200) % 3),
+    "log-linear": Case(ig.LogLinear((2, 3, 2), [(0, 1), (1, 2)]), _cells),
     "separation": Case(ig.SourceSeparation(2, 2), _signals + 0.2 * _rng.normal(size=(400, 3))),
 }
 
