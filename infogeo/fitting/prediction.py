@@ -33,6 +33,18 @@ def _means(owner: tuple[Model, PyTree], covariates: Array, offset: Array | None)
     return jnp.moveaxis(jnp.where(finite, means, jnp.nan), -1, 0)
 
 
+def _each_mean(owner: tuple[Model, PyTree], covariates: Array) -> Array:
+    (model, params), block = owner, Block(covariates[:0], jnp.ones_like(covariates[0]), covariates)
+    if isinstance(model, Mixture):
+        return model.parts.gather(lambda part, own: _mean(part, own, block), params.stack)
+    return _mean(model, params, block)[None]
+
+
+def component_means(model: Model, state: PyTree, covariates: np.ndarray) -> np.ndarray:
+    """Each component's mean response, with the components first and the rows last."""
+    return evaluate(_each_mean, (model, state), covariates.T)
+
+
 def predict(model: Model, state: PyTree, covariates: Any, offset: Any) -> Any:
     table = as_table(covariates, offset=offset).map(as_array)
     if not table.rows:

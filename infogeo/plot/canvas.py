@@ -7,6 +7,8 @@ from matplotlib.axes import Axes
 
 from infogeo.fitting.result import Fit
 
+MOST_POINTS = 5000
+
 
 def axes_or_current(ax: Axes | None) -> Axes:
     import matplotlib.pyplot as plt  # only here, so that a caller's own axes need no backend

@@ -19,9 +19,9 @@ from infogeo.models.mixture import Mixture
 from infogeo.models.model import Model
 from infogeo.models.rows import Block
 from infogeo.numerics.precision import evaluate
-from infogeo.plot.canvas import as_fit, axes_or_current, levels_holding, outline
+from infogeo.plot.canvas import MOST_POINTS, as_fit, axes_or_current, levels_holding, outline
+from infogeo.plot.regressions import draw_regression
 
-_MOST_POINTS = 5000
 _RADII = (1.0, 2.0)
 _SHARES = tuple(1 - np.exp(-np.square(_RADII) / 2))  # what a normal's ellipses hold: 39% and 86%
 
@@ -86,7 +86,7 @@ def _draw_ellipses(ax: Axes, fit: Fit, family: Gaussian, places: list[int]) -> N
 
 def _draw_plane(ax: Axes, fit: Fit, places: list[int], x: np.ndarray, weights: Any) -> None:
     rows = np.flatnonzero(~np.isnan(x[:, places]).any(1))
-    rows = rows[:: max(1, len(rows) // _MOST_POINTS)]
+    rows = rows[:: max(1, len(rows) // MOST_POINTS)]
     groups = np.zeros(len(rows), int)
     if isinstance(fit.model, Mixture) and len(rows):
         groups = np.argmax(fit.posterior(fit.schema.decode(x[rows])), 1)
@@ -105,19 +105,8 @@ def _draw_plane(ax: Axes, fit: Fit, places: list[int], x: np.ndarray, weights: A
     return None
 
 
-def mixture(fit: Any, data: Any, columns: Any = None, *, weights: Any = None, ax: Axes | None = None) -> Axes:
-    """The data with the fit over them: densities for one column, and for two, points coloured by their likeliest
-    component inside outlines that hold 39% and 86% of each. Other columns are integrated out.
-
-    Args:
-        fit: A `Fit` of a mixture or a family, or a fitted estimator.
-        data: The rows to show.
-        columns: One or two names or positions. The first two by default.
-        weights: How many times each row counts.
-    """
-    fit = as_fit(fit)
-    if fit.layout is None or fit.layout.covariates:
-        raise ValueError("This plot is of a fit without covariates.")
+def _draw_columns(ax: Axes, fit: Fit, data: Any, columns: Any, weights: Any) -> None:
+    assert fit.layout is not None
     x, extras = fit.schema.encode(data, {"weights": weights})
     x, count = np.asarray(x, np.float64), int(np.prod(fit.layout.shape))
     if x.size != len(x) * count or not len(x):
@@ -135,7 +124,6 @@ def mixture(fit: Any, data: Any, columns: Any = None, *, weights: Any = None, ax
     chosen = [known[positions[name]] for name in wanted]
     places = [(fit.schema.order or range(count)).index(positions[name]) for name in wanted]
 
-    ax = axes_or_current(ax)
     if len(places) == 1:
         _draw_line(ax, fit, places[0], x[:, places[0]], weights)
     else:
@@ -144,6 +132,31 @@ def mixture(fit: Any, data: Any, columns: Any = None, *, weights: Any = None, ax
         axis.set_label_text(column.name if isinstance(column.name, str) else f"column {column.name or 0}")
         if column.categories:
             axis.set_ticks(range(len(column.categories)), list(map(str, column.categories)))
+
+
+def mixture(
+    fit: Any, data: Any, columns: Any = None, *, covariates: Any = None, weights: Any = None, ax: Axes | None = None
+) -> Axes:
+    """The data with the fit over them: densities for one column, and for two, points coloured by their likeliest
+    component inside outlines that hold 39% and 86% of each. Other columns are integrated out. For regressions,
+    the response against one covariate, under each component's mean.
+
+    Args:
+        fit: A `Fit` of a mixture or a family, or a fitted estimator.
+        data: The rows to show.
+        columns: One or two names or positions. The first two by default. For regressions, one covariate.
+        covariates: A regression's, as it was given them.
+        weights: How many times each row counts.
+    """
+    # An estimator makes its own design from the features.
+    covariates = fit._design(covariates) if covariates is not None and hasattr(fit, "_design") else covariates
+    fit, ax = as_fit(fit), axes_or_current(ax)
+    if fit.layout and fit.layout.covariates:
+        draw_regression(ax, fit, data, {"covariates": covariates, "weights": weights}, columns)
+    elif covariates is None:
+        _draw_columns(ax, fit, data, columns, weights)
+    else:
+        raise ValueError("covariates are for the fit of a regression.")
     if isinstance(fit.model, Mixture) and fit.model.components <= 10:
         ax.legend(frameon=False)
     return ax

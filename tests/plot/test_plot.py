@@ -109,3 +109,15 @@ def test_sources_are_stacked(ax):
         np.transpose([one.get_ydata() for one in ax.lines]) - ax.get_yticks(), fit.posterior(x), atol=1e-12
     )
     assert ax.lines[0].get_ydata().min() > ax.lines[1].get_ydata().max()
+
+
+def test_a_mixture_of_regressions_shows_each_line(ax):
+    (fit, y), design = saved("regression-mixture"), CASES["regression-mixture"].covariates
+    plot.mixture(fit, y, covariates=design, ax=ax)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x", "size")
+    for index, (intercept, slope) in enumerate(fit.params["coefficients"]):
+        grid, means = line(ax, f"component {index}")
+        assert_allclose(means, intercept + slope * grid)
+        assert_allclose(ax.collections[index].get_offsets()[:, 1].mean(), intercept, atol=0.1)
+    with pytest.raises(ValueError, match="needs its `covariates`"):
+        plot.mixture(fit, y, ax=ax)
