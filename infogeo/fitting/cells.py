@@ -10,6 +10,7 @@ import numpy as np
 
 _LOOKS_NUMERIC = re.compile(r"[\W_]*\d[\d\W]*([eE][-+]?\d+)?[\W_]*")  # also "1,5", "$1 200", "(3)" and "12%"
 _FEW_CATEGORIES = 20
+_MOST_VALUES = 4096  # of one column, that are gathered from a source of chunks
 
 
 def as_frame(value: Any) -> Any:
@@ -112,6 +113,24 @@ class Cells(NamedTuple):
         codes, values = self._coded()
         return tuple(values[code] for code in np.unique(codes[codes >= 0]))
 
+    def extended(self, other: "Cells") -> "Cells":
+        """The column with a few cells more for each value that only `other` holds."""
+        known = set(self.seen())
+        if len(known) > _MOST_VALUES:
+            return self
+        codes, values = other._coded()
+        # Repeats tell a category from an identifier.
+        counts = np.bincount(codes[codes >= 0], minlength=len(values)).clip(max=4)
+        added = [
+            value for value, count in zip(values, counts, strict=True) if value not in known for _ in range(count)
+        ]
+        if not added:
+            return self
+        own_codes, own_values = self._coded()
+        levels = [value for cells in (self, other) if cells.declared for value in cells.values or ()]
+        cells = [own_values[code] for code in own_codes[own_codes >= 0]]
+        return Cells.of_objects(self.name, cells + added, levels or None)
+
     def numbers(self) -> np.ndarray:
         if self.values is None:
             return self.array
@@ -175,6 +194,24 @@ def listed(values: Any, most: int = 12) -> str:
 
 def series_of(frame: Any) -> list[Any]:
     return list(frame.iter_columns()) if hasattr(frame, "iter_columns") else [frame]
+
+
+def with_cells(series: Any, gaps: np.ndarray, values: np.ndarray, categories: tuple[Any, ...] | None) -> Any:
+    """A Series with `values` in its `gaps`: as numbers, or as the categories that they are codes of."""
+    import narwhals as nw
+
+    if categories is None:
+        blank = series.is_null().cast(nw.Float32 if values.dtype == np.float32 else nw.Float64)
+        return blank.scatter(list(range(len(values))), values.tolist())
+    fills = [categories[round(code)] for code in values[gaps]]
+    if series.dtype == nw.Boolean:
+        fills = list(map(bool, fills))
+    elif hasattr(levels := getattr(series.to_native(), "cat", None), "add_categories"):
+        added = [fill for fill in dict.fromkeys(fills) if fill not in levels.categories]  # type: ignore
+        series = nw.from_native(levels.add_categories(added), series_only=True)  # type: ignore
+    elif isinstance(fills[0], str) and (gaps.all() or series.dtype == nw.Categorical):
+        series = series.cast(nw.String)  # a column with no value has no dtype to go by
+    return series.scatter(np.flatnonzero(gaps).tolist(), fills)
 
 
 def array_cells(data: Any, names: list[Any] | None = None) -> list[Cells]:

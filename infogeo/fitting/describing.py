@@ -7,6 +7,7 @@ import jax
 import numpy as np
 
 from infogeo.fitting import uncertainty
+from infogeo.fitting.tabulate import component_lines, component_names
 from infogeo.models.mixture import Mixture
 from infogeo.numerics.precision import is_traced
 from infogeo.numerics.status import Status
@@ -58,8 +59,30 @@ def one_line(fit: "Fit") -> str:
     return f"Fit({model_name(fit.model)}{ending}, params: {shapes})"
 
 
-def _places(name: str, shape: tuple[int, ...]) -> list[tuple[int, ...]]:
-    return [place for place in np.ndindex(shape) if not name.startswith("covariance") or place[-2] >= place[-1]]
+def _shown(name: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Which entries of a parameter get a line."""
+    return np.tril(np.ones(shape, bool)) if name.startswith("covariance") else np.ones(shape, bool)
+
+
+def _lines(fit: "Fit", columns: list[dict[str, Any]]) -> list[list[Any]]:
+    """A label and a number from each of `columns`, which are keyed as `params`. A frame's names label them."""
+    shown = {name: _shown(name, np.shape(value)) for name, value in fit.params.items()}
+    if not fit.schema.library:
+        arrays = jax.tree.map(np.asarray, columns)
+        return [
+            [f"{name}{list(place) or ''}", *(column[name][place] for column in arrays)]
+            for name in sorted(shown)
+            for place in np.ndindex(shown[name].shape)
+            if shown[name][place]
+        ]
+    tables = [component_lines(fit.model, column, fit.schema) for column in (shown, *columns)]
+    names = component_names(fit.model, fit.schema) if len(tables[0][0].values) > 1 else [""]
+    return [
+        [", ".join(filter(None, (name, line.column, line.parameter))), *(own.values[index] for own in numbers)]
+        for index, name in enumerate(names)
+        for line, *numbers in zip(*tables, strict=True)
+        if line.values[index]
+    ]
 
 
 def summary(fit: "Fit", level: float, kind: str) -> Text:
@@ -71,16 +94,12 @@ def summary(fit: "Fit", level: float, kind: str) -> Text:
         errors, reason = uncertainty.errors_or_reason(fit, kind)
     except ValueError as refusal:
         errors, reason = {}, str(refusal).rstrip(".")
-    header, columns = ["", "estimate"], {name: [value] for name, value in fit.params.items()}
+    header, columns = ["", "estimate"], [fit.params]
     if reason is None:
         header += ["std. error", f"{50 - 50 * level:g}%", f"{50 + 50 * level:g}%"]
         ends = uncertainty.intervals(fit.params, errors, quantile)
-        columns = {name: [fit.params[name], errors[name], *ends[name]] for name in columns}
-    lines = [
-        [f"{name}{list(place) or ''}", *(value[place] for value in values)]
-        for name, values in jax.tree.map(np.asarray, columns).items()
-        for place in _places(name, values[0].shape)
-    ]
+        columns += [errors, *({name: pair[end] for name, pair in ends.items()} for end in (0, 1))]
+    lines = _lines(fit, columns)
     notes = [f"… and {len(lines) - _MOST_LINES} more, in `params`."] if len(lines) > _MOST_LINES else []
     notes += [f"No standard errors: {reason}." if reason else f"Errors are from the {kind} information."]
     how = "maximum likelihood" if fit.prior is None else "the mode under a prior"

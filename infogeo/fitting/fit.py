@@ -23,12 +23,15 @@ from infogeo.fitting.schema import Schema
 from infogeo.fitting.sources import Source, open_source
 from infogeo.fitting.starts import begin_attempt, best_start
 from infogeo.fitting.survey import Survey, gap_bound, take_survey
+from infogeo.fitting.table import as_table
+from infogeo.fitting.weightless import restored
 from infogeo.models.convert import as_model
 from infogeo.models.model import Model
 from infogeo.numerics import fixed_point
 from infogeo.numerics.compiling import barely_compiled
 from infogeo.numerics.fixed_point import Search
-from infogeo.numerics.status import Status
+from infogeo.numerics.precision import is_traced
+from infogeo.numerics.status import DegenerateError, Status
 
 _DEFAULT_TOL = {np.dtype(np.float64): 1e-7, np.dtype(np.float32): 2e-5}
 _MANY_ROWS = 60_000
@@ -56,6 +59,7 @@ class _Settings:
     accelerate: bool
     checkpoint: Any
     progress: bool | None
+    weights_are_traced: bool
 
 
 def _seed(key: Any) -> Any:
@@ -91,17 +95,37 @@ def _first_search(problem: Problem, for_starts: Any, sample: Sample, settings: _
     return search if sample.whole else _restart(problem.model, search.point, problem.accelerate)
 
 
-def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int) -> tuple[Fit, Sample]:
+def _set_up(
+    model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int
+) -> tuple[Problem, Any, Sample, Survey, Any]:
+    """The problem, the prior for starts, the sample, the survey, and whether a pilot has no fit."""
     precision, names = source.precision, schema.describe(source.layout)
-    model = precision.cast(model)
     survey = take_survey(model.adapted(source.layout), source, names, gaps)
     model = model.adapted(source.layout._replace(gaps=gaps if precision.traced else survey.gaps))
-    tol = _default_tol(model, source, survey) if settings.tol is None else settings.tol
     sample = take_sample(model, source, survey)
     if not precision.traced:
         _require_enough_data(model, survey, sample, names)
-    model, prior, for_starts = prepare(model, settings.prior, source, sample, survey.size, [*names, *schema.terms])
-    problem = Problem(model, prior, bool(settings.accelerate and model.is_accelerated(prior)))
+    model, prior, for_starts, degenerate = prepare(
+        model, settings.prior, source, sample, survey.size, [*names, *schema.terms]
+    )
+    if precision.traced:
+        too_few = sample.distinct is not None and sample.distinct < getattr(model, "components", 1)
+        survey = survey._replace(faults=survey.faults + too_few)
+    return (
+        Problem(model, prior, bool(settings.accelerate and model.is_accelerated(prior))),
+        for_starts,
+        sample,
+        survey,
+        degenerate,
+    )
+
+
+def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps: int) -> tuple[Fit, Sample]:
+    given = source.precision.cast(model)
+    problem, for_starts, sample, survey, degenerate = _set_up(given, source, settings, schema, gaps)
+    model, prior, _ = problem
+    tol = _default_tol(model, source, survey) if settings.tol is None else settings.tol
+    layout = source.layout._replace(gaps=gaps if source.precision.traced else max(gaps, survey.gaps))
 
     checkpoint = None
     if settings.checkpoint is not None:
@@ -125,9 +149,13 @@ def _fit(model: Model, source: Source, settings: _Settings, schema: Schema, gaps
             checkpoint.save_if_due(search)
 
     def result(search: Search) -> Fit:
-        return dataclasses.replace(
-            assemble(problem, source, search, survey, tol, tidy), schema=schema, layout=source.layout
-        )
+        final, rows, totals = problem, source, survey
+        if settings.weights_are_traced:
+            rows = dataclasses.replace(source, rows=restored(model, search.point, source.resident))
+            final, _, _, totals, _ = _set_up(given, rows, settings, schema, gaps)
+        if source.precision.traced:
+            totals = totals._replace(faults=survey.faults + (degenerate & (search.status(tol) != Status.CONVERGED)))
+        return dataclasses.replace(assemble(final, rows, search, totals, tol, tidy), schema=schema, layout=layout)
 
     with contextlib.closing(progress):
         try:
@@ -149,6 +177,7 @@ def fit(
     covariates: Any = None,
     offset: Any = None,
     labels: Any = None,
+    missing: bool = False,
     init: Any = None,
     starts: int | None = None,
     key: Any = None,
@@ -170,6 +199,7 @@ def fit(
         covariates: A regression's design matrix, as given: include a column of ones for an intercept.
         offset: Added to a regression's linear predictor.
         labels: The known component of each row, and −1 or NaN where it is unknown.
+        missing: Whether traced data may hold NaN, which takes a slower program. Other data need no notice.
         init: A start: a `Fit`, or some or all of the `params`.
         starts: How many starts to try. By default a mixture gets 10, or 4 where they are compared on a sample.
         key: A JAX key or an integer that seeds the starts. The default is a fixed seed.
@@ -192,18 +222,19 @@ def fit(
         raise ValueError(f"tol must be at least 0, but is {tol}.")
     starts = None if starts is None else positive_count(starts, "starts")
     max_steps = positive_count(max_steps, "max_steps", least=0)
-    settings = _Settings(prior, init, starts, _seed(key), tol, max_steps, accelerate, checkpoint, progress)
+    varied = any(map(is_traced, jax.tree.leaves(weights)))
+    settings = _Settings(prior, init, starts, _seed(key), tol, max_steps, accelerate, checkpoint, progress, varied)
     source = open_source(model, data, extras)
     precision, names = source.precision, schema.describe(source.layout)
     if precision.traced:
         if checkpoint is not None:
             raise ValueError("A fit under jit, vmap or grad cannot write a checkpoint.")
         with precision.scope():
-            return _fit(model, source, settings, schema, gap_bound(data))[0]
+            return _fit(model, source, settings, schema, gap_bound(as_table(data).x, missing) or int(missing))[0]
 
     def attempt(source: Source) -> tuple[Fit, Any]:
         with source.precision.scope():
-            result, sample = _fit(model, source, settings, schema, 0)
+            result, sample = _fit(model, source, settings, schema, int(missing))
             block = host_block(sample.rows) if fixed_point.is_failure(result.status) else None
         is_unguarded = result.prior is None or result.model.revisits(result.prior)
         return (
@@ -212,8 +243,11 @@ def fit(
         )
 
     may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
-    result, explain = attempt(source)
-    if may_widen and result.status in _ROUNDING_MAY_CAUSE:
-        result, explain = attempt(open_source(model, data, extras, np.float64))
+    found = None
+    with contextlib.suppress(*[DegenerateError] * may_widen):
+        found = attempt(source)
+    if found is None or (may_widen and found[0].status in _ROUNDING_MAY_CAUSE):
+        found = attempt(open_source(model, data, extras, np.float64))
+    result, explain = found
     report(result, explain, tol)
     return result

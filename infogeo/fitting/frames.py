@@ -11,14 +11,17 @@ from infogeo.fitting.schema import (
     Column,
     Schema,
     as_numbers,
+    chunks_of,
     design_matrix,
-    first_frames,
+    has_frames,
     require_aligned,
     without_empty_rows,
 )
 from infogeo.models.columns import Columns
 from infogeo.models.family import FamilyModel
 from infogeo.numerics.precision import is_traced
+
+_Found = dict[str, list[Cells]]
 
 
 def _is_placeholder(part: Any) -> bool:
@@ -48,17 +51,17 @@ def _covariate_columns(sources: list[Cells]) -> tuple[Column, ...]:
     return tuple(columns)
 
 
-def _read_labels(sources: list[Cells], components: int | None) -> tuple[Column | None, np.ndarray]:
+def _label_column(sources: list[Cells], components: int | None) -> Column | None:
     """Labels that are text name the first components, in order."""
     cells = sources[0]
     if len(sources) > 1:
         raise ValueError(f"labels must be one column, but have {len(sources)}.")
     if cells.values is None:
-        return None, cells.array
+        return None
     column = Column(cells.name, cells.inferred_categories())
     if components is not None and len(column.categories or ()) > components:
         raise ValueError(f"The labels name {listed(column.categories)}, more than the {components} components.")
-    return column, column.read(cells)
+    return column
 
 
 def _read_data(model: Any, sources: list[Cells]) -> tuple[Any, tuple[Column, ...], tuple[int, ...]]:
@@ -78,7 +81,7 @@ def _read_data(model: Any, sources: list[Cells]) -> tuple[Any, tuple[Column, ...
     return model, columns, tuple(reading.position for reading in readings)
 
 
-def _counted_rows(found: dict[str, list[Cells]], extras: dict[str, Any]) -> tuple[Any, Any]:
+def _counted_rows(found: _Found, extras: dict[str, Any]) -> tuple[Any, Any]:
     """The weights, with 0 for empty rows, and which rows count."""
     weights, lengths = as_numbers(extras.get("weights")), {name: len(own[0].array) for name, own in found.items()}
     if len(set(lengths.values())) > 1:
@@ -91,12 +94,8 @@ def _counted_rows(found: dict[str, list[Cells]], extras: dict[str, Any]) -> tupl
     return without_empty_rows(weights, [*found["data"], *varying, *found.get("labels", ())])
 
 
-def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any, dict[str, Any], Schema]:
-    """`fit`'s model, data and the arrays that go with them, with DataFrames turned into numbers."""
-    if first := first_frames(data):
-        model, *_, schema = read_frames(model, *first)
-        return model, *schema.encode(data, extras), schema
-    model = Columns(model) if isinstance(model, dict) else model
+def _gather(model: Any, data: Any, extras: dict[str, Any]) -> tuple[_Found, str | None, Any, Any]:
+    """The columns of each argument that has any, their library, the weights, and which rows count."""
     require_aligned(data, extras)
     given = {"data": data, "covariates": extras.get("covariates"), "labels": extras.get("labels")}
     frames = {name: frame for name, value in given.items() if (frame := as_frame(value)) is not None}
@@ -108,17 +107,39 @@ def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any
             found["data"], library = array_cells(data), None
     for name in (name for name, sources in found.items() if not sources):
         raise ValueError(f"The {name} have no columns.")
-
     weights, counted = _counted_rows(found, extras)
     found = {name: [cells.only(counted) for cells in sources] for name, sources in found.items()}
+    return found, library, weights, counted
+
+
+def _gather_chunks(model: Any, source: Any) -> tuple[_Found, str | None]:
+    """The first chunk's columns and the values that later ones add, so that row order settles nothing."""
+    gathered = (_gather(model, *chunk) for chunk in chunks_of(source))
+    found, library, *_ = next(gathered)
+    for later, *_ in gathered:
+        for name, sources in found.items():
+            by_name = {cells.name: cells for cells in later.get(name, ())}
+            found[name] = [own.extended(by_name[own.name]) if own.name in by_name else own for own in sources]
+    return found, library
+
+
+def _settle(model: Any, found: _Found, library: str | None) -> tuple[Any, Schema]:
+    model, columns, order = _read_data(model, found["data"]) if "data" in found else (model, (), ())
+    labels = _label_column(found["labels"], getattr(model, "components", None)) if "labels" in found else None
+    return model, Schema(columns, order, _covariate_columns(found.get("covariates", [])), labels, library)
+
+
+def read_frames(model: Any, data: Any, extras: dict[str, Any]) -> tuple[Any, Any, dict[str, Any], Schema]:
+    """`fit`'s model, data and the arrays that go with them, with DataFrames turned into numbers."""
+    model = Columns(model) if isinstance(model, dict) else model
+    if has_frames(data):
+        model, schema = _settle(model, *_gather_chunks(model, data))
+        return model, *schema.encode(data, extras), schema
+    found, library, weights, counted = _gather(model, data, extras)
+    model, schema = _settle(model, found, library)
     extras = extras | {"weights": weights, "offset": as_numbers(extras.get("offset"))}
-    columns, order, covariates, labels = (), (), (), None
-    if "data" in found:
-        model, columns, order = _read_data(model, found["data"])
     if "covariates" in found:
-        covariates = _covariate_columns(found["covariates"])
-        extras["covariates"] = design_matrix(covariates, found["covariates"], counted)
+        extras["covariates"] = design_matrix(schema.covariates, found["covariates"], counted)
     if "labels" in found:
-        labels, extras["labels"] = _read_labels(found["labels"], getattr(model, "components", None))
-    schema = Schema(columns, order, covariates, labels, library)
-    return model, schema.rows(found["data"]) if columns else data, extras, schema
+        extras["labels"] = (schema.labels or Column(None)).read(found["labels"][0])
+    return model, schema.rows(found["data"]) if schema.columns else data, extras, schema

@@ -14,6 +14,7 @@ from infogeo.fitting.loop import summarise, update
 from infogeo.fitting.result import Fit
 from infogeo.fitting.sources import open_source
 from infogeo.fitting.survey import take_survey
+from infogeo.models.family import FamilyModel
 from infogeo.models.model import Model, Summary
 from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.fixed_point import is_failure
@@ -21,13 +22,20 @@ from infogeo.numerics.status import FitWarning, Status
 
 
 @briefly_compiled
-def _blend(model: Model, prior: Any, state: PyTree, chunk: Summary, seen: Array, share: Array) -> tuple[Any, ...]:
+def _blend(
+    model: Model, prior: Any, state: PyTree, chunk: Summary, vacant: Array, seen: Array, share: Array
+) -> tuple[Any, ...]:
+    implied, rows = model.implied(state), chunk.weight - vacant
+    added = jax.tree.map(lambda old, new: (new - vacant * old) / rows, implied, chunk.statistics)
     # The chunk stands for all the rows seen, so that the prior keeps its true weight against them.
-    past = seen * (1 - share) / share
-    statistics = jax.tree.map(
-        lambda old, new: past * old + seen / chunk.weight * new, model.implied(state), chunk.statistics
-    )
-    state, status = update(model, prior, state, Summary(chunk.log_likelihood, past + seen, statistics))
+    past, present = seen * (1 - share) / share, seen
+    if isinstance(model, FamilyModel) and prior is not None:
+        # Here the prior's part of the last fit can be taken out, so that it counts exactly once.
+        before = seen - rows
+        count, sums = prior.pseudo(model.family, state, before, before * implied)
+        implied, past, present = implied + (count * implied - sums) / before, seen * (1 - share), seen * share
+    statistics = jax.tree.map(lambda old, new: past * old + present * new, implied, added)
+    state, status = update(model, prior, state, Summary(chunk.log_likelihood, past + present, statistics))
     return state, status, model.named(state)
 
 
@@ -40,7 +48,8 @@ class Online:
     Args:
         model, prior, key: As for `ig.fit`.
         init: Parameters that the first chunk's fit starts from, or a `Fit` to go on from without one.
-        decay: In (0.5, 1]. The default is 1 for a family, which is then exact, and 0.7 for a mixture.
+        decay: In (0.5, 1]. The default is 1 for a family on complete rows, which is exact under a conjugate prior
+            or none, and 0.7 otherwise.
     """
 
     def __init__(
@@ -63,15 +72,23 @@ class Online:
             return self.fit
         old = self.fit
         data, extras = old.schema.encode(data, {"weights": weights})
-        source = open_source(old.model, data, extras, np.asarray(old.log_likelihood).dtype)
+        is_double = np.asarray(old.log_likelihood).dtype == np.float64
+        source = open_source(old.model, data, extras, np.float64 if is_double else None)
         precision = source.precision
         with precision.scope():
             model, prior, state = precision.cast((old.model, old.prior, old.state))
             survey = take_survey(model.adapted(source.layout), source, old.schema.describe(source.layout))
-            model, seen = model.adapted(source.layout._replace(gaps=survey.gaps)), self.seen + float(survey.weight)
-            share = (float(survey.weight) / seen) ** (self.decay or (1 if model.starts == 1 else 0.7))
+            if not survey.observed.any():
+                return old
+            rows = float(survey.size.rows)
+            model, seen = model.adapted(source.layout._replace(gaps=survey.gaps)), self.seen + rows
+            # Whatever was filled in under early parameters must be forgotten.
+            is_exact = model.starts == 1 and (survey.observed == survey.observed.max()).all()
+            share = (rows / seen) ** (self.decay or (1 if is_exact else 0.7))
             chunk = summarise(model, prior, state, source.total)
-            state, status, params = _blend(model, prior, state, chunk, *np.array([seen, share], precision.dtype))
+            state, status, params = _blend(
+                model, prior, state, chunk, *np.array([survey.vacant, seen, share], precision.dtype)
+            )
             score = np.asarray(summarise(model, prior, state, source.total).log_likelihood) + survey.log_base
             state, status, params = precision.release((state, np.asarray(status), params))
         if is_failure(status) or not np.isfinite(score):
@@ -81,7 +98,7 @@ class Online:
             "params": params,
             "state": state,
             "log_likelihood": score,
-            "rows": survey.weight,
+            "rows": survey.size.rows,
             "trace": score[None],
         }
         self.fit = dataclasses.replace(

@@ -10,10 +10,13 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.families.naming import shaped_params
+from infogeo.families.normal import FullNormal
+from infogeo.fitting.column_families import family_of
 from infogeo.fitting.loop import summarise, update
 from infogeo.fitting.sample import Sample
 from infogeo.fitting.sources import Source
 from infogeo.geometry.pointwise import has_nan
+from infogeo.models.degeneracy import varies_locally
 from infogeo.models.model import Model, Size, Step
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics import fixed_point
@@ -58,10 +61,22 @@ def host_block(rows: Rows) -> Block:
     return jax.device_get(_flat(rows))
 
 
+def _refuse_unless_far_apart(model: Model, block: Block, names: list[str]) -> None:
+    """Distant clusters have a fit even where rounding leaves none to a single normal across them."""
+    if not (
+        getattr(model, "components", 1) > 1 and isinstance(family_of(model), FullNormal) and varies_locally(block)
+    ):
+        cause = model.explain_failure(block, names)
+        raise DegenerateError(
+            cause or "Even one component has no maximum-likelihood fit to these data. Give a prior."
+        )
+
+
 def prepare(
     model: Model, prior: Any, source: Source, sample: Sample, size: Size, names: list[str]
-) -> tuple[Model, Any, Any]:
-    """The model with its pilots fitted, the prior of the fit, and the prior under which starts are compared."""
+) -> tuple[Model, Any, Any, Any]:
+    """The model with its pilots fitted, the prior of the fit, the prior under which starts are compared, and
+    whether a pilot has no fit, which eagerly is an error unless the model still may."""
     steps = _fit_pilots(model, sample.rows) if model.pilots else []
     if not sample.whole:
         for index, pilot in enumerate(model.pilots):
@@ -69,23 +84,18 @@ def prepare(
                 params = steps[index].params
                 steps[index] = update(pilot, None, params, summarise(pilot, None, params, source.total))
     is_auto = isinstance(prior, str) and prior == "auto"
-    if (
-        (is_auto or prior is None)
-        and not source.precision.traced
-        and any(is_failure(np.asarray(s.status)) for s in steps)
-    ):
-        cause = model.explain_failure(host_block(sample.rows), names)
-        raise DegenerateError(
-            cause or "Even one component has no maximum-likelihood fit to these data. Give a prior."
-        )
+    xp = jnp if source.precision.traced else np
+    degenerate = (is_auto or prior is None) and is_failure(xp.array([step.status for step in steps])).any()
+    if not source.precision.traced and degenerate:
+        _refuse_unless_far_apart(model, host_block(sample.rows), names)
     sizes = [Size(*source.precision.cast(tuple(size))), sample.size]
     model, (default, for_starts) = _guided(model, tuple(step.params for step in steps), sample.rows, sizes)
     if is_auto:
-        return model, default, for_starts
+        return model, default, for_starts, degenerate
     if prior is None:
-        return model, None, None if sample.whole else for_starts
+        return model, None, None if sample.whole else for_starts, degenerate
     bound = _bound(model, source.precision.cast(prior), sample.rows)
-    return model, bound, bound
+    return model, bound, bound, degenerate
 
 
 @barely_compiled

@@ -65,7 +65,8 @@ class Fit(Module):
     def _score(self, wanted: str, x: Any, **extras: Any) -> Any:
         x, extras = self.schema.encode(x, extras)
         table = as_table(x, **extras)
-        return score_rows(self.model, self.state, table, wanted, self.schema.describe(table.layout))
+        missing = wanted == "impute" or bool(self.layout and self.layout.gaps)
+        return score_rows(self.model, self.state, table, wanted, self.schema.describe(table.layout), missing)
 
     def log_prob(self, x: Any, *, covariates: Any = None, offset: Any = None) -> Any:
         """The log-density of each row. Missing cells are integrated out."""
@@ -76,8 +77,9 @@ class Fit(Module):
         return self._score("posterior", x, covariates=covariates, offset=offset)
 
     def impute(self, x: Any) -> Any:
-        """The rows with each missing cell replaced by its mean given the row's other cells."""
-        return self.schema.decode(self._score("impute", x))
+        """The rows with each missing cell replaced by its mean given the row's other cells, or by its likeliest
+        category. A fit of a DataFrame gives one back."""
+        return self.schema.filled(x, self._score("impute", x))
 
     def predict(self, covariates: Any, *, offset: Any = None) -> Any:
         """A regression's mean response at each row of covariates; for `Categorical`, each class's probability."""

@@ -1,7 +1,7 @@
 """The sample of rows on which starts are compared. Small data are their own sample."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -28,7 +28,8 @@ class Sample(NamedTuple):
     whole: bool
     """Whether it holds all the rows, with their weights."""
     size: Size
-    distinct: int | None
+    distinct: Any
+    """How many rows differ, if it holds them all. Traced, they are counted only up to the number of components."""
     minor: bool = False
     """Whether it is so small a share of the rows that the time spent on it does not count."""
 
@@ -90,6 +91,19 @@ def _merged(table: Table) -> Table:
     return table.map(lambda field: field[order[firsts]])._replace(weights=weights)
 
 
+def _count_distinct(rows: Rows, most: int) -> Any:
+    if most == 1:
+        return None
+    block = jax.lax.stop_gradient(rows.flat())
+    keys = jnp.vstack([field for field in block._replace(weights=None) if field is not None])
+    keys = jnp.where(jnp.isnan(keys), jnp.inf, keys)
+
+    def strike_one(left: Any, _: None) -> tuple[Any, Any]:
+        return left & (keys != keys[:, left.argmax(), None]).any(0), left.any()
+
+    return jax.lax.scan(strike_one, block.weights > 0, length=most)[1].sum()
+
+
 def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
     layout, precision = source.layout, source.precision
     columns = int(np.prod(layout.shape)) + (layout.covariates or 0)
@@ -100,7 +114,7 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
         rows = source.resident
         assert isinstance(source, DeviceSource) and isinstance(rows, SlicedRows)
         if rows.table.rows <= capacity:
-            return Sample(source, True, survey.size, None)
+            return Sample(source, True, survey.size, _count_distinct(rows, getattr(model, "components", 1)))
         weights = rows.flat().weights
         chosen = jnp.searchsorted(
             jnp.cumsum(weights)[:-1], _positions(capacity).astype(weights.dtype) * survey.weight

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from infogeo.fitting.cells import Cells, array_cells, as_frame, listed, plain, series_of
+from infogeo.fitting.cells import Cells, array_cells, as_frame, listed, plain, series_of, with_cells
 from infogeo.models.model import Layout
 from infogeo.numerics.precision import is_traced
 
@@ -94,19 +94,22 @@ def require_aligned(data: Any, extras: dict[str, Any]) -> None:
             )
 
 
-def _chunks(source: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
+def chunks_of(source: Any) -> Iterator[tuple[Any, dict[str, Any]]]:
     for chunk in source() if callable(source) else source:  # type: ignore
         extras = dict(chunk) if isinstance(chunk, dict) else {"data": chunk}
         yield extras.pop("data", None), extras
 
 
-def first_frames(data: Any) -> tuple[Any, dict[str, Any]] | None:
-    """The data and extras of the first chunk, if `data` is a source of chunks that hold DataFrames."""
+def has_frames(data: Any) -> bool:
+    """Whether `data` is a source of chunks that hold DataFrames or Series."""
     is_source = callable(data) or isinstance(data, Iterable)
     if not is_source or hasattr(data, "shape") or isinstance(data, Iterator | dict | str):
-        return None
-    first, extras = next(_chunks(data), (None, {}))
-    return (first, extras) if any(hasattr(value, "columns") for value in (first, *extras.values())) else None
+        return False
+    first, extras = next(chunks_of(data), (None, {}))
+    is_rows = isinstance(data, list | tuple) and not extras  # where a Series may be one row
+    return any(
+        hasattr(value, "columns") or not (is_rows or as_frame(value) is None) for value in (first, *extras.values())
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -167,8 +170,8 @@ class Schema:
 
         An array has the data's columns in their order, and may hold codes in place of text.
         """
-        if self.library and first_frames(data):
-            return (lambda: (self._encode_chunk(*chunk) for chunk in _chunks(data))), extras
+        if self.library and has_frames(data):
+            return (lambda: (self._encode_chunk(*chunk) for chunk in chunks_of(data))), extras
         require_aligned(data, extras)
         extras = dict(extras)
         if self.covariates and (frame := as_frame(extras.get("covariates"))) is not None:
@@ -190,12 +193,28 @@ class Schema:
         cells = rows[..., None] if len(self.columns) == 1 else rows
 
         def restored(column: Column, place: int) -> Any:
-            if column.categories is None or column.has_text:
+            if column.categories is None:
                 return cells[..., place]
-            codes = xp.nan_to_num(cells[..., place], nan=-1).astype(int)
+            codes = xp.round(cells[..., place])  # an imputed Bernoulli cell is a probability
+            if column.has_text:
+                return codes
+            codes = xp.nan_to_num(codes, nan=-1).astype(int)
             return xp.asarray([*column.categories, np.nan], xp.result_type(rows, 1.0))[codes]
 
         return xp.stack(list(map(restored, self.columns, np.argsort(self.order))), -1).reshape(rows.shape)
+
+    def filled(self, data: Any, rows: Any) -> Any:
+        """`data` with its missing cells taken from the model's `rows`: a frame as a frame, all else as `decode`."""
+        frame = as_frame(data)
+        if frame is None or not (self.columns and self.library):
+            return self.decode(rows)
+        cells, given = np.reshape(rows, (len(frame), -1)), {plain(one.name): one for one in series_of(frame)}
+        places, changed = np.argsort(self.order), []
+        for column, own, place in zip(self.columns, _matched(frame, self.columns, "data"), places, strict=True):
+            if (gaps := np.isnan(own.array)).any():
+                series = given[column.name] if len(given) > 1 else series_of(frame)[0]
+                changed.append(with_cells(series, gaps, cells[:, place], column.categories))
+        return (frame.with_columns(*changed) if hasattr(frame, "columns") else [*changed, frame][0]).to_native()
 
     def describe(self, layout: Layout) -> list[str]:
         """How messages refer to the columns of the data."""

@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 from jaxtyping import PyTree
 
+from infogeo.families.frame import Frame
 from infogeo.fitting.layouts import SlicedRows, default_device
 from infogeo.fitting.packing import PackedRows, pack
 from infogeo.fitting.sources import is_on_host, table_precision
@@ -17,7 +18,6 @@ from infogeo.fitting.threads import in_threads
 from infogeo.models.model import Model
 from infogeo.models.rows import Block
 from infogeo.numerics.compiling import briefly_compiled
-from infogeo.numerics.precision import is_traced
 
 _CAPACITIES = (1, 8, 64)  # in blocks; any number of rows compiles at most this many programs
 
@@ -54,17 +54,34 @@ def _score_sliced(model: Model, params: PyTree, rows: SlicedRows, wanted: str) -
     return model.scorer(params, lambda score: _by_row(model, score, rows.flat(), wanted)[0], wanted)
 
 
-def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str]) -> PyTree:
-    """The model's method `wanted`, of each row. Eagerly, a row that cannot be scored raises; traced, it is NaN."""
+def _require_float32_reaches(params: PyTree) -> None:
+    for frame in jax.tree.leaves(params, is_leaf=lambda part: isinstance(part, Frame)):
+        is_double = isinstance(frame, Frame) and isinstance(frame.shift, np.ndarray) and frame.shift.itemsize == 8
+        if is_double and (np.abs(frame.shift) * np.finfo(np.float32).eps > frame.scale / 4).any():
+            raise ValueError(
+                "Precision would be lost: these rows are JAX's float32, which cannot resolve the fitted spread at "
+                "the fitted mean. Score NumPy rows outside jit, or turn on jax_enable_x64."
+            )
+
+
+def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str], missing: bool) -> PyTree:
+    """The model's method `wanted`, of each row. Eagerly, a row that cannot be scored raises; traced, it is NaN.
+
+    A traced row with a missing cell can be scored only with `missing`.
+    """
     if not table.rows:
         raise ValueError("The data are empty: there are 0 rows to score.")
     precision = table_precision(table, params)
-    layout = table.layout._replace(gaps=0 if is_traced(table.x) else gap_bound(table.x))
+    if precision.dtype == np.float32:
+        _require_float32_reaches(params)
+    layout = table.layout._replace(gaps=gap_bound(table.x, missing))
     model = model.adapted(layout)
     with precision.scope():
         model, params = precision.cast((model, params))
         if precision.traced or not is_on_host(table.x):
             table = table.map(lambda field: jnp.asarray(field, precision.dtype))
+            if not layout.gaps:  # as an unreadable cell, or its row would pass for one that overflows
+                table = table._replace(x=jnp.where(jnp.isnan(table.x), jnp.inf, table.x))
             return _score_sliced(model, params, SlicedRows(table, precision.dtype, table.rows), wanted)
 
         device = default_device()

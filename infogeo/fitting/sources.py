@@ -21,6 +21,7 @@ from infogeo.numerics.compiling import compiled
 from infogeo.numerics.precision import Precision
 
 SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
+_SINGLE_WEIGHTS = 1e-15, 1e15  # where float32 can still sum their squares
 _THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
 
 
@@ -214,6 +215,10 @@ def open_source(model: Model, data: Any, extras: dict[str, Any], dtype: Any = No
             "The data are empty: they have 0 rows, fewer than any model or number of components needs."
         )
     precision = table_precision(table)
+    if precision.to_numpy and precision.dtype == np.float32 and isinstance(table.weights, np.ndarray):
+        dtype = (
+            dtype if _SINGLE_WEIGHTS[0] < table.weights.max() < _SINGLE_WEIGHTS[1] or not in_memory else np.float64
+        )
     precision = precision if dtype is None else dataclasses.replace(precision, dtype=np.dtype(dtype))
     width = model.adapted(table.layout).width(table.layout)
     if precision.traced or not is_on_host(table.x):

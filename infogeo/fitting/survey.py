@@ -1,8 +1,8 @@
 """The first pass: add up the weights and the base measure, and refuse rows that cannot be fitted."""
 
+import math
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -29,12 +29,15 @@ class Survey(NamedTuple):
     """The cells present in each column."""
     gappy: Any
     """The rows with more missing cells than each of `_GAP_LIMITS`."""
+    vacant: Any
+    """The weight of the rows with no cell and no label, which are no observations."""
 
     @property
     def size(self) -> Size:
         # Whole weights have Σw² ≥ Σw. Smaller ones are shares, and no prior should outweigh them.
         return Size(
-            self.weight, (jnp if is_traced(self.weight) else np).minimum(1, self.square_weight / self.weight)
+            self.weight - self.vacant,
+            (jnp if is_traced(self.weight) else np).minimum(1, self.square_weight / self.weight),
         )
 
     @property
@@ -43,10 +46,10 @@ class Survey(NamedTuple):
         return _bound(self.gappy, len(self.observed))
 
 
-def gap_bound(data: Any) -> int:
-    """`Survey.gaps` of an array in memory. Traced data cannot be looked at, and count as complete."""
-    if any(map(is_traced, jax.tree.leaves(data))):
-        return 0
+def gap_bound(data: Any, missing: bool) -> int:
+    """`Survey.gaps` of an array in memory. Traced data cannot be looked at, so `missing` says if they have any."""
+    if is_traced(data):
+        return math.prod(data.shape[1:]) * bool(missing)
     x = np.asarray(data)
     if x.dtype.kind != "f" or not np.isnan(x.min()):
         return 0
@@ -85,9 +88,9 @@ def _survey(model: Model, rows: Rows) -> Survey:
         gappy = missing.sum(0) > jnp.asarray(_GAP_LIMITS, dtype)[:, None]
         log_base, faults = model.log_base(block) @ weights, count_faults(model, block) @ counts
         observed = counts.sum() - missing.sum(1)
-        return Survey(
-            weights.sum(), weights @ weights, counts.sum(), log_base, faults, observed, gappy.sum(1, dtype=dtype)
-        )
+        vacant = jnp.isnan(block.x).all(0) & (block.labels is None or ~(block.labels >= 0))
+        sums = weights.sum(), weights @ weights, counts.sum(), log_base, faults, observed
+        return Survey(*sums, gappy.sum(1, dtype=dtype), vacant.astype(dtype) @ weights)
 
     return rows.total(on_block)
 
@@ -133,11 +136,11 @@ def refuse_first_fault(model: Model, table: Table, start: int, precision: Precis
 def take_survey(model: Model, source: Source, names: list[str], gaps: int = 0) -> Survey:
     """Survey the rows. Eagerly, raise for the first that cannot be fitted.
 
-    Traced, missing cells are faults unless `gaps` announces them.
+    Traced, a column with no values is a fault, and so is any missing cell unless `gaps` announces them.
     """
     survey = source.total(_survey, model)
     if source.precision.traced:
-        return survey._replace(faults=survey.faults + survey.gappy[0] * (gaps == 0))
+        return survey._replace(faults=survey.faults + survey.gappy[0] * (gaps == 0) + (survey.observed == 0).any())
     survey = Survey(*map(np.asarray, survey))
     if survey.faults != 0:
         for start, table in source.tables():
@@ -145,4 +148,6 @@ def take_survey(model: Model, source: Source, names: list[str], gaps: int = 0) -
         raise ValueError("Another process holds a row that cannot be fitted.")
     if survey.weight == 0:
         raise ValueError("The weights are all zero, which leaves no rows to fit.")
+    if not np.isfinite(survey.weight):
+        raise ValueError("The sum of the weights overflows. Scale them down.")
     return survey

@@ -110,6 +110,10 @@ def rereadable(source: Any) -> Callable[[], Iterator[Table]]:
         for index, table in enumerate(table for table in tables if table.rows):
             if table.layout != first.setdefault("layout", table.layout):
                 raise ValueError(f"Chunk {index} holds {table.layout}, but the first holds {first['layout']}.")
+            for name in ("x", "covariates"):
+                dtype = getattr(getattr(table, name), "dtype", np.float32)
+                if first.setdefault(name, dtype) == np.float32 and not np.can_cast(dtype, np.float32):
+                    raise ValueError(f"Chunk {index} is {dtype}, but the first is float32. Give them one dtype.")
             # Threads still read a chunk while the next is made, perhaps in the same buffer.
             yield table if isinstance(source, list | tuple) else table.map(_kept)
 

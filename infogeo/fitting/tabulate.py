@@ -69,7 +69,8 @@ def _split(columns: list[Column], family: Product) -> list[list[Column]]:
 
 
 def _model_lines(model: Any, params: dict[str, np.ndarray], schema: Schema) -> Iterator[_Line]:
-    family, columns = family_of(model), schema.modelled
+    family = family_of(model)
+    columns = [column._replace(name="") if column.name is None else column for column in schema.modelled]
     if isinstance(model, FamilyModel):
         columns = columns or [Column(place) for place in range(model.family.columns)]
         lines = list(_family_lines(model.family, params, columns))

@@ -15,6 +15,21 @@ def dependent_columns(x: np.ndarray) -> list[int]:
     return np.flatnonzero(np.abs(vectors[:, 0]) > 1e-4).tolist() if values[0] < 1e-11 else []
 
 
+def varies_locally(sample: Block) -> bool:
+    """Whether nearby rows differ in every direction, so that only distant clusters or outliers make it seem not."""
+    x = np.asarray(sample.x, np.float64)
+    x = x[:, (np.asarray(sample.weights) > 0) & ~np.isnan(x).any(0)]
+    if x.shape[1] <= 2 * len(x):
+        return False
+    x, lag = x[:, np.argsort(x[0])], max(1, x.shape[1] // 20)
+    steps = x[:, lag:] - x[:, :-lag]
+    if not (units := np.median(np.abs(steps), 1, keepdims=True)).all():
+        return False
+    steps /= units
+    steps /= np.maximum(np.abs(steps).max(0), 1)
+    return np.linalg.eigvalsh(steps @ steps.T)[0] > 1e-4 * steps.shape[1]
+
+
 def explain_degenerate(family: ExponentialFamily, sample: Block, names: list[str]) -> str | None:
     x = np.asarray(sample.x, np.float64)[:, np.asarray(sample.weights) > 0]
     columns, rows = x.shape
@@ -33,6 +48,12 @@ def explain_degenerate(family: ExponentialFamily, sample: Block, names: list[str
         return f"{names[column]} is constant ({value:g}), so the maximum does not exist. {remedy}"
     complete = x[:, ~np.isnan(x).any(0)]
     can_tell = isinstance(family, FullNormal) and complete.shape[1] > columns
+    if can_tell and varies_locally(sample):
+        column = np.ptp(complete, 1).argmax()
+        return (
+            f"Some rows are so far from the rest that rounding makes the covariance singular: {names[column]} runs "
+            f"from {complete[column].min():g} to {complete[column].max():g}. Drop any outliers or fill values."
+        )
     if can_tell and (related := dependent_columns(complete - complete.mean(1, keepdims=True))):
         listed = ", ".join(names[column] for column in related)
         return f"These columns are linearly dependent, so the covariance is singular: {listed}. Drop one of them."

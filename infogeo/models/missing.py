@@ -12,6 +12,8 @@ from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal, Gaussian
 from infogeo.families.products import Independent, Product
+from infogeo.numerics.fixed_point import is_failure
+from infogeo.numerics.status import Status
 
 
 def _conditional(family: FullNormal, theta: Array, z: Array, most: int) -> tuple[Array, Array, Array, Array]:
@@ -65,6 +67,16 @@ def expected_sums(
     return (
         family._sum_statistics(weights, _completed(z, places, means)).at[family.size :].add(spread[family._pairs])
     )
+
+
+def singular_status(family: FullNormal, theta: Array, status: Array) -> Array:
+    """With missing cells the likelihood can stay bounded on the way to a singular covariance.
+
+    Float32 stops too early on that way to tell it from a regular maximum, so there it reports lost precision.
+    """
+    inflation = jnp.diagonal(family._precision(theta)) * jnp.diagonal(family._moments(theta)[1])
+    limit, verdict = (1e6, Status.BOUNDARY) if theta.dtype == jnp.float64 else (1e3, Status.IMPRECISE)
+    return jnp.where(~is_failure(status) & (inflation.max() > limit), verdict, status)
 
 
 def expected_cells(family: ExponentialFamily, theta: Array, frame: Frame, z: Array) -> Array:

@@ -119,8 +119,10 @@ class Estimator(BaseEstimator):
         weights = np.where(np.isnan(cells).reshape(len(X), -1).all(1), 0, weights)
         if not (np.isfinite(weights).all() and weights.min(initial=0) >= 0 and weights.any()):
             raise ValueError("sample_weight must be finite and at least 0, and some row with values must count.")
-        counted = weights > 0
-        return float(self.result_.log_prob(X)[counted] @ weights[counted]), float(weights.sum())
+        counted = np.flatnonzero(weights)
+        if len(counted) < len(X):  # a row of weight 0 may hold anything
+            X = as_frame(X)[counted.tolist(), :].to_native() if is_table(X) else X[counted]
+        return float(self.result_.log_prob(X) @ weights[counted]), float(weights.sum())
 
     @fitted
     def converged_(self) -> bool:

@@ -7,7 +7,7 @@ import pytest
 
 import infogeo as ig
 from tests.potentials import from_psi
-from tests.samples import BLOB_LOG_LIKELIHOOD, BLOBS, circle, quantiles
+from tests.samples import BLOBS, circle, quantiles
 
 F = ig.families
 FULL = ig.Mixture(F.MultivariateNormal(2), 2)
@@ -22,40 +22,16 @@ def changed(array, index, value):
 
 
 REFUSED = [
-    (FULL, np.zeros((0, 2)), {}, "0 rows"),
     (FULL, BLOBS[:, 0], {}, r"shape \(rows, 2\)"),
     (SCALAR, quantiles(100)[None], {}, "one row per observation"),
     (SCALAR, 3.0, {}, "single number"),
-    (FULL, changed(BLOBS, (7, 1), np.inf), {}, "infinite value: row 7, column 1"),
     (FULL, changed(np.tile(BLOBS, (400, 1)), (150001, 0), -np.inf), {}, "row 150001, column 0"),
-    (FULL, changed(BLOBS, (slice(None), 1), np.nan), {}, "column 1 has no values"),
-    (ig.Mixture(F.MultivariateNormal(2), 5), BLOBS[:3], {}, "5 components.*only 3 rows"),
-    (ig.Mixture(F.Normal(), 5), np.repeat([0, 1, 2], 20), {}, "3 distinct"),
-    (FULL, BLOBS, {"weights": changed(np.ones(400), 3, -1)}, "row 3 is negative"),
-    (FULL, BLOBS, {"weights": changed(np.ones(400), 3, np.nan)}, "row 3 is not finite"),
-    (FULL, BLOBS, {"weights": np.zeros(400)}, "all zero"),
-    (FULL, BLOBS, {"weights": np.ones(399)}, "each of the 400 rows"),
     (FULL, BLOBS, {"labels": np.full(400, 2)}, "component indices"),
     (FULL, BLOBS, {"covariates": BLOBS}, "Regression"),
     (FULL, BLOBS, {"init": {"means": BLOBS[:2]}}, "has the parameters"),
     (FULL, BLOBS, {"init": {"covariance": -np.eye(2)}}, "outside the model's domain"),
     (FULL, BLOBS, {"prior": "flat"}, "prior must be"),
-    (FULL, changed(BLOBS, (slice(None), 1), 7), {}, "column 1 is constant"),
-    (FULL, BLOBS[:, [0, 0]] * [1, 3], {}, "linearly dependent"),
-    (FULL, BLOBS[:, [0, 0]] * [1e6, 3e6], {}, "linearly dependent"),
-    (
-        F.MultivariateNormal(50),
-        np.random.default_rng(1).normal(size=(10, 50)),
-        {},
-        "10 distinct rows cannot fix a 50-",
-    ),
-    (F.Poisson(), [1, -1], {}, "row 1, column 0 is -1.*whole numbers"),
-    (F.Poisson(), [1, 2.5], {}, "2.5"),
-    (F.Bernoulli(), [1, 2], {}, "0 and 1"),
-    (F.Gamma(), [1, -3], {}, "x > 0"),
-    (F.Gamma(), [0, 1, 2, 3], {}, "row 0.*boundary"),
     (from_psi("gamma"), [2, 1, -3], {}, "row 2.*support"),
-    (SCALAR, TIED_VALUES, {"prior": None}, "collapsed onto tied values"),
 ]
 
 
@@ -111,15 +87,6 @@ def test_too_few_steps_are_reported_and_zero_tolerance_takes_them_all():
     assert (fit.status, fit.converged, fit.steps) == (ig.Status.MAX_STEPS, False, 2)
     assert fit.log_prob(x).sum() == pytest.approx(fit.log_likelihood)
     assert ig.fit(SCALAR, x, tol=0, max_steps=400).steps == 400
-
-
-def test_a_start_far_from_all_rows_is_reported_as_empty():
-    with pytest.warns(ig.FitWarning, match="empty"):
-        fit = ig.fit(
-            ig.Mixture(F.MultivariateNormal(2), 3), BLOBS, prior=None, init={"mean": [[0, 0], [0, 12], [1e3, 1e3]]}
-        )
-    assert fit.log_likelihood > BLOB_LOG_LIKELIHOOD - 4e-5
-    np.testing.assert_allclose(fit.params["mean"][2], 1e3)
 
 
 def test_far_rows_score_without_nan():

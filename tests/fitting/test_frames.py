@@ -84,6 +84,42 @@ def test_chunks_of_frames_are_matched_to_the_first(fit):
     assert_allclose(streamed.log_prob(FRAME), fit.log_prob(FRAME), rtol=1e-6)
 
 
+def test_families_and_categories_come_from_every_chunk():
+    frame = pd.DataFrame({"n": [0, 1, 1, 7, 2, 3], "x": [1, 2, 3, 4, 5, 6.5], "c": [None, None, *"bbca"]})
+    chunks = lambda: pd.read_csv(io.StringIO(frame.to_csv(index=False)), chunksize=2)  # noqa: E731
+    assert read(chunks)[3] == read(frame)[3]
+    regression = read(
+        lambda: ({"data": one["n"], "covariates": one[["c"]]} for one in list(chunks())[1:]), F.Poisson()
+    )
+    assert regression[3].terms == ["c[a]", "c[b]", "c[c]"]
+
+
+def test_a_summary_names_the_columns(fit):
+    lines = dict(line.split("  ", 1) for line in fit.summary().splitlines() if line.startswith("component"))
+    table = fit.table().set_index(["column", "parameter"])["component 1"]
+    for column, parameter in [("height", "mean"), ("colour", "probability[red]")]:
+        shown = lines[f"component 1, {column}, {parameter}"].split()[0]
+        assert_allclose(float(shown), table[column, parameter], rtol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [object, "str", "category", "polars"])
+def test_an_imputed_frame_holds_categories(fit, dtype):
+    codes, gaps = fit.impute(FRAME.astype(object).to_numpy()), FRAME["colour"].isna().to_numpy()
+    colours = np.array(fit.schema.categories["colour"])[codes[:, 3].astype(int)]
+    for rows in (np.arange(300)[::-1], np.flatnonzero(gaps)):
+        frame = FRAME.iloc[rows, ::-1].assign(other=1)
+        frame = pl.DataFrame(CELLS)[rows] if dtype == "polars" else frame.astype({"colour": dtype})
+        filled = fit.impute(frame)
+        assert list(filled.columns) == list(frame.columns) and list(filled["colour"]) == list(colours[rows])
+        assert_allclose(filled[["size", "visits", "member"]].to_numpy().astype(float), codes[rows, :3])
+        assert dtype == "polars" or (filled.index.equals(frame.index) and filled["colour"].dtype.name != "float64")
+
+
+def test_a_yes_or_no_is_imputed_as_the_likelier():
+    answers = pd.Series(["yes", "no", "yes", None])
+    assert ig.fit(F.Bernoulli(), answers).impute(answers).tolist() == ["yes", "no", "yes", "yes"]
+
+
 def test_an_unseen_category_and_a_missing_column_are_named(fit):
     with pytest.raises(ValueError, match="'colour' holds 'pink' in row 0"):
         fit.posterior(FRAME.assign(colour="pink"))

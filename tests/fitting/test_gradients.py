@@ -4,6 +4,7 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import stats
 
 import infogeo as ig
 from infogeo.families import Normal
@@ -66,3 +67,44 @@ def test_vmap_over_data_and_strengths():
     batches, strengths = X.reshape(4, 10), np.array([0.0, 1.0, 5.0, 50.0])
     found = jax.jit(jax.vmap(mean))(batches, strengths)
     assert_allclose(found, (batches.sum(1) + strengths) / (10 + strengths), atol=1e-5)
+
+
+def test_a_weight_of_zero_has_its_own_rows_gradient():
+    x, weights = np.append(X, [2.5, np.inf, np.nan, 1e200]), np.append(WEIGHTS, np.zeros(4))
+
+    def mean_and_score(weights):
+        result = ig.fit(Normal(), x, weights=weights)
+        return result.params["mean"], result.log_likelihood
+
+    with jax.enable_x64(True):
+        of_mean, of_score = jax.device_get(jax.jit(jax.jacrev(mean_and_score))(weights))
+    mean, deviation = np.average(X, weights=WEIGHTS), np.cov(X, aweights=WEIGHTS, bias=True) ** 0.5
+    assert_allclose(of_mean, [*(x[:41] - mean) / WEIGHTS.sum(), 0, 0, 0], atol=1e-12)
+    assert_allclose(of_score, [*stats.norm.logpdf(x[:41], mean, deviation), 0, 0, 0], atol=1e-9)
+
+
+@pytest.mark.exhaustive
+def test_a_weight_of_zero_moves_the_default_prior_too():
+    weights, unit = np.where(np.arange(40) == 7, 0, WEIGHTS), np.eye(40)[7]
+
+    def at(weights):
+        return score(PAIR, lambda numbers: "auto", X, weights, None)
+
+    with jax.enable_x64(True):
+        gradient = np.asarray(jax.jit(jax.grad(at))(weights))
+    one_sided = (4 * at(weights + 1e-4 * unit) - at(weights + 2e-4 * unit) - 3 * at(weights)) / 2e-4
+    assert_allclose(gradient[7], one_sided, rtol=1e-5)
+
+
+def test_missing_cells_are_skipped_when_announced_and_flagged_otherwise():
+    def fitted(x, missing):
+        result = ig.fit(Normal(), x, missing=missing)
+        return result.params["mean"], result.log_prob(x)
+
+    x = np.array([1, np.nan, 3, 8], np.float32)
+    slopes, scores = jax.jit(jax.grad(fitted, has_aux=True), static_argnums=1)(x, True)
+    assert_allclose(slopes, [1 / 3, 0, 1 / 3, 1 / 3], atol=1e-6)
+    assert_allclose(scores, np.nan_to_num(stats.norm.logpdf(x, 4, np.nanstd(x))), atol=1e-5)
+    complete = ig.fit(Normal(), x[[0, 2, 3]])
+    assert np.isnan(jax.jit(complete.log_prob)(x)).tolist() == [False, True, False, False]
+    assert_allclose(jax.jit(complete.impute)(x).ravel(), [1, 4, 3, 8], rtol=1e-6)

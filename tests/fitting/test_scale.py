@@ -178,6 +178,18 @@ def test_an_endless_stream_approaches_the_fit_of_all_its_rows():
     np.testing.assert_allclose(single.params["covariance"], np.cov(X.T, bias=True), rtol=1e-10)
 
 
+def test_a_stream_counts_a_familys_prior_once():
+    stream = ig.Online(ig.families.Poisson(), ig.Prior(ig.families.Poisson(), {"rate": 9.0}, strength=5))
+    rates = [stream.update([1, 0, 2]).params["rate"] for _ in range(4)]
+    np.testing.assert_allclose(rates, [(45 + rows) / (5 + rows) for rows in (3, 6, 9, 12)], rtol=1e-9)
+
+
+def test_empty_rows_do_not_count_in_a_stream():
+    stream = ig.Online(ig.families.Poisson())
+    fits = [stream.update(chunk) for chunk in ([1, np.nan, 3], [np.nan], [np.nan, np.nan, 8])]
+    assert fits[-1].params["rate"] == pytest.approx(4) and stream.seen == 3
+
+
 def test_other_row_counts_seeds_and_strengths_compile_nothing():
     def work(rows, number):
         family = ig.families.MultivariateNormal(2)

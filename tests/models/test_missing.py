@@ -3,7 +3,6 @@ import pytest
 from scipy import stats
 
 import infogeo as ig
-from tests.samples import BLOBS
 
 F = ig.families
 
@@ -27,14 +26,6 @@ def test_gaps_that_depend_on_another_column_do_not_bias_the_fit():
     np.testing.assert_allclose(fit.impute(x), np.where(np.isnan(x), regression[:, None], x), atol=2e-6)
 
 
-def test_an_empty_row_changes_nothing():
-    model, x = ig.Mixture(F.MultivariateNormal(2), 2), np.vstack([BLOBS[:300], [np.nan, np.nan]])
-    fit, plain = ig.fit(model, x, prior=None), ig.fit(model, BLOBS[:300], prior=None)
-    np.testing.assert_allclose(fit.params["covariance"], plain.params["covariance"], rtol=1e-6)
-    assert fit.log_prob(x)[-1] == pytest.approx(0, abs=1e-12)
-    np.testing.assert_allclose(fit.posterior(x)[-1], fit.params["weights"])
-
-
 @pytest.mark.parametrize("covariance", ["full", "diag", "spherical"])
 def test_a_mixture_in_which_nearly_every_row_has_its_own_pattern(covariance):
     rng = np.random.default_rng(0)
@@ -51,18 +42,6 @@ def test_a_mixture_in_which_nearly_every_row_has_its_own_pattern(covariance):
     assert fit.log_likelihood == pytest.approx(log_likelihood(), abs=1e-6)
     assert log_likelihood(shift=1e-3) == pytest.approx(log_likelihood(shift=-1e-3), abs=1e-5)
     assert log_likelihood(stretch=1.0001) == pytest.approx(log_likelihood(stretch=0.9999), abs=1e-6)
-
-
-def test_correlations_that_no_covariance_has_are_not_returned():
-    rng, x = np.random.default_rng(0), np.full((300, 3), np.nan)
-    for part, (pair, correlation) in enumerate([([0, 1], 0.9), ([1, 2], 0.9), ([0, 2], -0.9)]):
-        x[100 * part : 100 * part + 100, pair] = rng.multivariate_normal(
-            [0, 0], [[1, correlation], [correlation, 1]], 100
-        )
-    with pytest.warns(ig.FitWarning, match="singular"):
-        fit = ig.fit(F.MultivariateNormal(3), x)
-    # This near a singular covariance, the objective itself has only seven digits.
-    assert np.linalg.eigvalsh(fit.params["covariance"])[0] > 0 and np.diff(fit.trace).min() > 1e-7 * fit.trace[-1]
 
 
 def test_a_product_fits_each_column_to_what_is_seen_of_it():

@@ -91,6 +91,7 @@ def test_weights_count_rows_and_empty_rows_do_not():
     repeated, weighted = np.repeat(B, counts, axis=0), GaussianMixture(2).fit(B, sample_weight=counts)
     assert_allclose(weighted.covariances_, GaussianMixture(2).fit(repeated).covariances_, rtol=1e-7)
     assert_allclose(weighted.bic(B, counts), weighted.bic(np.vstack([repeated, [np.nan, np.nan]])))
+    assert weighted.score(np.where(counts[:, None], B, np.inf), None, counts) == weighted.score(B, None, counts)
 
 
 @pytest.mark.parametrize("scale", [1, 1e6])
