@@ -145,7 +145,7 @@ class Cells(NamedTuple):
         """The values seen, unless some look like spellings of one value."""
         seen, spelled = self.seen(), {}
         for value in () if self.declared else seen:
-            first = spelled.setdefault(" ".join(str(value).casefold().split()), value)
+            first = spelled.setdefault(_gist(value), value)
             if first != value:
                 raise ValueError(
                     f"Column {self.name!r} holds both {first!r} and {value!r}. Spell them alike or, if they "
@@ -174,6 +174,12 @@ class Cells(NamedTuple):
                 f"such as {seen[0]!r}, so it looks like an identifier or a date. Drop it. {remedy}"
             )
         return seen
+
+
+def _gist(value: Any) -> str:
+    """What is left of a text without its case, spacing, width of letters, control characters and full stop."""
+    words = unicodedata.normalize("NFKC", str(value)).casefold().split()
+    return "".join(filter(str.isprintable, " ".join(words))).rstrip(".")
 
 
 def _number(value: Any) -> float | None:

@@ -31,11 +31,14 @@ def _is_placeholder(part: Any) -> bool:
 def _require_whole_header(data: Any) -> None:
     """Under a header with too few fields pandas moves the first columns into the index, and the rest look sound."""
     index: Any = getattr(data, "index", None)
-    if not hasattr(index, "names") or any(index.names) or index.is_unique:
+    if not hasattr(index, "names") or any(index.names) or not len(index):
+        return
+    # A title or a code fence makes one column, and Excel's "sep=," two.
+    if index.is_unique and not (index.nlevels > 1 and data.shape[1:] in ((1,), (2,))):
         return
     if isinstance(np.array(index[0], object).flat[0], str):
         raise ValueError(
-            f"The frame's index repeats text such as {index[0]!r}, as when a line stands above a file's header, "
+            f"The frame's index holds text such as {index[0]!r}, as when a line stands above a file's header, "
             f"and its columns are {listed(data.columns)}. Skip that line or, if they are right, reset the index."
         )
 

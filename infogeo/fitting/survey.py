@@ -53,8 +53,8 @@ def gap_bound(data: Any, missing: bool) -> int:
     x = np.asarray(data)
     if x.dtype.kind != "f" or not np.isnan(x.min()):
         return 0
-    missing = np.isnan(x.reshape(len(x), -1))
-    return _bound(missing.sum(1).max() > np.array(_GAP_LIMITS), missing.shape[1])
+    gaps = np.isnan(x.reshape(len(x), -1))
+    return _bound(gaps.sum(1).max() > np.array(_GAP_LIMITS), gaps.shape[1])
 
 
 def _bound(exceeded: np.ndarray, columns: int) -> int:

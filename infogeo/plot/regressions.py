@@ -52,5 +52,5 @@ def draw_regression(ax: Axes, fit: Fit, data: Any, extras: dict[str, Any], wante
         ax.scatter(design[own, place], y[own], s=sizes, color=f"C{index}", alpha=0.5, lw=0)
         ax.plot(grid[:, place], means[index].T, color=f"C{index}", label=name)
     response = fit.schema.columns[0].name if fit.schema.columns else None
-    ax.set_xlabel(names[place] if fit.schema.terms else f"covariate {place}")
+    ax.set_xlabel(str(names[place]) if fit.schema.terms else f"covariate {place}")
     ax.set_ylabel(response or "response")

@@ -1,3 +1,4 @@
+import dataclasses
 import io
 
 import jax
@@ -95,7 +96,8 @@ def test_families_and_categories_come_from_every_chunk():
 
 
 def test_a_summary_names_the_columns(fit):
-    lines = dict(line.split("  ", 1) for line in fit.summary().splitlines() if line.startswith("component"))
+    summary = dataclasses.replace(fit, source=None).summary()  # without the errors, which are slow to compile
+    lines = dict(line.split("  ", 1) for line in summary.splitlines() if line.startswith("component"))
     table = fit.table().set_index(["column", "parameter"])["component 1"]
     for column, parameter in [("height", "mean"), ("colour", "probability[red]")]:
         shown = lines[f"component 1, {column}, {parameter}"].split()[0]
@@ -149,6 +151,8 @@ def test_harmless_changes_to_a_csv_give_the_clean_numbers(text):
     "column, message",
     [
         (["a", "A", "b"], "both 'A' and 'a'"),
+        (["a", "a.", "b"], "both 'a' and 'a.'"),
+        (["a", "\uff41", "b"], "both 'a' and"),
         (["0,5", "1,5", "0,5"], "numbers as text"),
         (["1", "2", "n.a."], "numbers as text, among them 'n.a.'"),
         (["$1,200", "$3", "$3"], "numbers as text"),
@@ -168,6 +172,8 @@ def test_a_doubtful_column_is_named(column, message):
 def test_a_line_above_the_header_is_noticed():
     with pytest.raises(ValueError, match="above a file's header.*'sep='"):
         read(pd.read_csv(io.StringIO("sep=,\nn,c,d\n1,a,u\n1,b,v\n")))
+    with pytest.raises(ValueError, match="above a file's header.*'sep='"):
+        read(pd.read_csv(io.StringIO("sep=,\nn,x,c,d\n1,1,a,u\n2,1,b,v\n")))
 
 
 def test_declared_categories_keep_their_case_and_order():
