@@ -83,6 +83,16 @@ class SlicedRows(Rows):
     def flat(self) -> Block:
         return self._as_block(self.table, True)
 
+    def by_row(self, function: Callable[[Block], PyTree]) -> PyTree:
+        """`function(self.flat())`, a block at a time, for results with the rows first."""
+        if self.blocks == 1:
+            return function(self.flat())
+        parts = jax.lax.map(lambda index: function(self.block(index)), jnp.arange(self.blocks, dtype=jnp.int32))
+        overlap = self.blocks * self.block_rows - self.table.rows
+        return jax.tree.map(
+            lambda part: jnp.concatenate([jax.lax.collapse(part[:-1], 0, 2), part[-1, overlap:]]), parts
+        )
+
     def labelled(self, labels: Array) -> Rows:
         filler = self.filler and self.filler._replace(labels=labels[0])
         return dataclasses.replace(self, table=self.table._replace(labels=labels), filler=filler)

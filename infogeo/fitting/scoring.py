@@ -51,7 +51,7 @@ def _score_packed(model: Model, params: PyTree, rows: PackedRows, wanted: str) -
 
 @briefly_compiled
 def _score_sliced(model: Model, params: PyTree, rows: SlicedRows, wanted: str) -> PyTree:
-    return model.scorer(params, lambda score: _by_row(model, score, rows.flat(), wanted)[0], wanted)
+    return model.scorer(params, lambda score: rows.by_row(lambda b: _by_row(model, score, b, wanted)[0]), wanted)
 
 
 def _require_float32_reaches(params: PyTree) -> None:
@@ -82,7 +82,9 @@ def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: l
             table = table.map(lambda field: jnp.asarray(field, precision.dtype))
             if not layout.gaps:  # as an unreadable cell, or its row would pass for one that overflows
                 table = table._replace(x=jnp.where(jnp.isnan(table.x), jnp.inf, table.x))
-            return _score_sliced(model, params, SlicedRows(table, precision.dtype, table.rows), wanted)
+            # Eagerly the rows may be sharded, and blocks would cut across the shards.
+            size = default_device().rows_per_block(model.width(layout), precision.dtype) if precision.traced else 0
+            return _score_sliced(model, params, SlicedRows(table, precision.dtype, size or table.rows), wanted)
 
         device = default_device()
         block_rows = device.rows_per_block(model.width(layout), precision.dtype)

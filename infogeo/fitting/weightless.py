@@ -20,12 +20,7 @@ def _scorable(model: Model, point: PyTree, rows: SlicedRows) -> Array:
     limit = float(jnp.finfo(rows.dtype).max) ** 0.5
 
     def over_blocks(log_prob: Any) -> Array:
-        def mark(index: Array, marks: Array) -> Array:
-            block = rows.block(index)
-            own = (count_faults(model, block) == 0) & (jnp.abs(log_prob(block)) < limit)
-            return jax.lax.dynamic_update_slice_in_dim(marks, own, index * len(own), 0)  # clamps as `block` does
-
-        return jax.lax.fori_loop(0, rows.blocks, mark, jnp.zeros(rows.table.rows, bool))
+        return rows.by_row(lambda block: (count_faults(model, block) == 0) & (jnp.abs(log_prob(block)) < limit))
 
     return model.scorer(point, over_blocks, "log_prob")
 

@@ -108,3 +108,11 @@ def test_missing_cells_are_skipped_when_announced_and_flagged_otherwise():
     complete = ig.fit(Normal(), x[[0, 2, 3]])
     assert np.isnan(jax.jit(complete.log_prob)(x)).tolist() == [False, True, False, False]
     assert_allclose(jax.jit(complete.impute)(x).ravel(), [1, 4, 3, 8], rtol=1e-6)
+
+
+def test_traced_rows_are_scored_a_block_at_a_time():
+    fit, x = ig.fit(Normal(), X), np.linspace(-3, 3, 5001, dtype=np.float32)
+    mean, deviation = fit.params["mean"], fit.params["variance"] ** 0.5
+    assert_allclose(jax.jit(fit.log_prob)(x), stats.norm.logpdf(x, mean, deviation), rtol=1e-5)
+    slopes = jax.jit(jax.grad(lambda x: fit.log_prob(x).sum()))(x)
+    assert_allclose(slopes, (mean - x) / deviation**2, atol=1e-5)

@@ -19,7 +19,7 @@ FITS = {
     "fit": "ig.fit(model, x, tol=0, max_steps=3).posterior(x)",
     "estimator": "GaussianMixture(count, covariance_type=kind, tol=0, max_iter=3).fit(x).predict(x)",
     "chunks": "ig.fit(model, lambda: iter(np.split(x, 4)), tol=0, max_steps=3)",
-    "jit": "jax.jit(lambda x: ig.fit(model, x, tol=0, max_steps=3).log_prob(x))(x).block_until_ready()",
+    "jit": "jax.jit(lambda x: ig.fit(model, x, tol=0, max_steps=3, starts=1).log_prob(x))(x).block_until_ready()",
 }
 
 
