@@ -21,7 +21,7 @@ from infogeo.models.model import Form, Layout, Model, Step, Summary
 from infogeo.models.placed import Placed, recentred
 from infogeo.models.pseudo import Fading, Pull, bind_prior
 from infogeo.models.rows import Block, Rows, weighted_spread
-from infogeo.numerics.fixed_point import is_failure, select
+from infogeo.numerics.fixed_point import select
 from infogeo.numerics.newton import Expansion, Root
 from infogeo.numerics.status import Status
 
@@ -291,11 +291,7 @@ class FamilyModel(Model):
     def final_status(self, params: Placed, status: Array) -> Array:
         if not (self.gaps and isinstance(self.family, FullNormal)):
             return status
-        # With missing cells the likelihood can stay bounded on the way to a singular covariance.
-        inflation = jnp.diagonal(self.family._precision(params.theta)) * jnp.diagonal(
-            self.family._moments(params.theta)[1]
-        )
-        return jnp.where(~is_failure(status) & (inflation.max() > 1e6), Status.BOUNDARY, status)
+        return missing.singular_status(self.family, params.theta, status)
 
     def describe(self, status: Status, params: Placed) -> str | None:
         if status == Status.BOUNDARY and isinstance(self.family, FullNormal):

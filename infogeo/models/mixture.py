@@ -15,6 +15,7 @@ from infogeo.models import seeding
 from infogeo.models.complete_data import complete_data
 from infogeo.models.components import Assorted, Components, Copies
 from infogeo.models.convert import as_model
+from infogeo.models.family import FamilyModel
 from infogeo.models.mixture_prior import MixturePrior, bind_mixture_prior
 from infogeo.models.model import Form, Layout, Model, Size, Step, Summary
 from infogeo.models.rows import Block, Rows
@@ -325,6 +326,13 @@ class Mixture(Model):
         ]
         order = jnp.lexsort(keys[::-1])
         return jax.tree.map(lambda leaf: leaf[order], params)
+
+    def final_status(self, params: MixtureParams, status: Array) -> Array:
+        def of_part(model: Model, one: PyTree) -> Array:
+            return model.final_status(one, status) if isinstance(model, FamilyModel) else status
+
+        own = self.parts.gather(of_part, params.stack)
+        return own[jnp.argmax(own != status)]
 
     def free_parameters(self, params: MixtureParams) -> int:
         return self.parts.free_parameters(params.stack) + (self.components - 1) * (self.weights is None)

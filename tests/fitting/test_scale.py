@@ -14,7 +14,9 @@ import pytest
 
 import infogeo as ig
 from infogeo.fitting import layouts
+from infogeo.fitting.loop import Problem, over, step
 from infogeo.fitting.sources import open_source
+from infogeo.numerics.fixed_point import begin
 from tests.fitting import scale_cases
 from tests.samples import BLOBS
 
@@ -123,12 +125,14 @@ def every_model():
 def test_a_step_lowers_for_cuda_with_no_callback_and_at_full_precision(name):
     model, given, _ = every_model()[name]
     given = {key: jax.numpy.asarray(array[:500], np.float32) for key, array in given.items()}
-    text = (
-        jax.jit(lambda given: ig.fit(model, **given).params)
-        .trace(given)
-        .lower(lowering_platforms=("cuda",))
-        .as_text()
-    )
+    traced = jax.jit(lambda given: ig.fit(model, **given)).trace(given)
+    if name == "log-linear":  # before its first step, it asks the host once whether the maximum exists
+
+        def one_step(fit):
+            return step(Problem(fit.model, fit.prior, True), begin(fit.model, fit.state), over(fit.traced_rows))
+
+        traced = jax.jit(one_step).trace(traced.out_info)
+    text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
     assert "callback" not in text
@@ -176,6 +180,18 @@ def test_an_endless_stream_approaches_the_fit_of_all_its_rows():
         fit, single = stream.update(chunk), exact.update(chunk)
     np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=0.06)
     np.testing.assert_allclose(single.params["covariance"], np.cov(X.T, bias=True), rtol=1e-10)
+
+
+def test_a_stream_counts_a_familys_prior_once():
+    stream = ig.Online(ig.families.Poisson(), ig.Prior(ig.families.Poisson(), {"rate": 9.0}, strength=5))
+    rates = [stream.update([1, 0, 2]).params["rate"] for _ in range(4)]
+    np.testing.assert_allclose(rates, [(45 + rows) / (5 + rows) for rows in (3, 6, 9, 12)], rtol=1e-9)
+
+
+def test_empty_rows_do_not_count_in_a_stream():
+    stream = ig.Online(ig.families.Poisson())
+    fits = [stream.update(chunk) for chunk in ([1, np.nan, 3], [np.nan], [np.nan, np.nan, 8])]
+    assert fits[-1].params["rate"] == pytest.approx(4) and stream.seen == 3
 
 
 def test_other_row_counts_seeds_and_strengths_compile_nothing():
