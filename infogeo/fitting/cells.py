@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from infogeo.numerics.precision import require_resolved
+
 _LOOKS_NUMERIC = re.compile(r"[\W_]*\d[\d\W]*([eE][-+]?\d+)?[\W_]*")  # also "1,5", "$1 200", "(3)" and "12%"
 _FEW_CATEGORIES = 20
 _MOST_VALUES = 4096  # of one column, that are gathered from a source of chunks
@@ -74,6 +76,8 @@ class Cells(NamedTuple):
         import narwhals as nw
 
         name, dtype = plain(series.name), series.dtype
+        if dtype.is_integer() and series.null_count() < len(series):
+            require_resolved(int(series.min()), int(series.max()), f"Column {name!r}")
         if dtype.is_numeric() or dtype == nw.Boolean:
             floats = series if dtype in (nw.Float32, nw.Float64) else series.cast(nw.Float64)
             return cls(name, np.asarray(floats.to_numpy(), np.float32 if dtype == nw.Float32 else np.float64))

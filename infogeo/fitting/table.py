@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from infogeo.models.model import Layout, Model
-from infogeo.numerics.precision import as_array
+from infogeo.numerics.precision import as_array, require_resolved
 
 
 class Table(NamedTuple):
@@ -41,11 +41,19 @@ class Table(NamedTuple):
         return self.map(lambda field: np.asarray(field[start:stop]))
 
 
+def _require_resolved_columns(integers: np.ndarray, name: str) -> None:
+    if np.abs(integers[0].astype(float)).max() > 2**52:  # a column that fails is large in every row
+        for column, (low, high) in enumerate(zip(integers.min(0), integers.max(0), strict=True)):
+            require_resolved(int(low), int(high), f"Column {column} of {name}")
+
+
 def _as_field(value: Any, name: str) -> Any:
     if isinstance(value, np.ma.MaskedArray):
         return np.where(np.ma.getmaskarray(value), np.nan, as_array(value.data, name))
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix, and a dense array is required. Pass its `.toarray()`.")
+    if type(value) is np.ndarray and value.dtype in (np.int64, np.uint64) and value.ndim and value.size:
+        _require_resolved_columns(value.reshape(len(value), -1), name)
     is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "index")
     if isinstance(value, jax.Array) or (is_sliceable and value.dtype.kind in "biuf"):
         return np.asarray(value) if isinstance(value, np.matrix) else value

@@ -57,4 +57,6 @@ def explain_degenerate(family: ExponentialFamily, sample: Block, names: list[str
     if can_tell and (related := dependent_columns(complete - complete.mean(1, keepdims=True))):
         listed = ", ".join(names[column] for column in related)
         return f"These columns are linearly dependent, so the covariance is singular: {listed}. Drop one of them."
+    if 1 < rows <= columns:
+        return f"{rows} distinct rows cannot fix the {family.dim} parameters of {family.name}. Give a prior."
     return None

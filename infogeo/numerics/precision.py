@@ -38,6 +38,15 @@ def as_array(value: Any, name: str = "the input") -> Any:
         raise TypeError(f"{name} must be a rectangular array of real numbers: {error}") from error
 
 
+def require_resolved(low: int, high: int, name: str) -> None:
+    """Refuse integers in this range if float64 would round them by a good part of it."""
+    size = max(-low, high)
+    if size > 2**53 and 0 < high - low < 2**12 * np.spacing(float(size)):
+        raise ValueError(
+            f"{name} holds integers from {low} to {high}, whose differences float64 would lose. Subtract an offset."
+        )
+
+
 def as_leaf(value: Any) -> Any:
     """A module's number as an array leaf, so that a new value does not recompile."""
     array = as_array(value)

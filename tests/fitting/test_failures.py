@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 
 import infogeo as ig
@@ -114,3 +115,11 @@ def test_the_default_prior_stops_collapse_on_the_circle():
 def test_data_that_a_float32_trace_would_round_away_are_refused():
     with pytest.raises(ValueError, match="would lose their digits"):
         jax.jit(lambda weights: ig.fit(FULL, BLOBS + 1e9, weights=weights).params)(jnp.ones(400))
+
+
+@pytest.mark.parametrize("holder", [np.asarray, pd.Series])
+def test_integers_whose_differences_float64_would_lose_are_refused(holder):
+    with pytest.raises(ValueError, match="Subtract an offset"):
+        ig.fit(F.Normal(), holder(2**60 + 30 * np.arange(100)))
+    fit = ig.fit(F.Normal(), holder(2**60 + 10**9 * np.arange(100)))
+    assert fit.params["variance"] == pytest.approx(1e18 * np.arange(100).var())
