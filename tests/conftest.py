@@ -3,12 +3,22 @@ import os
 import jax
 import pytest
 
+from infogeo.numerics import compiling
+from infogeo.numerics.compiling import _options
+
 # The suite's time is nearly all compiling, and unoptimised code compiles four times faster. Set XLA_FLAGS, even
 # to nothing, to test the optimised code instead.
 _FLAGS = "--xla_backend_optimization_level=0 --xla_cpu_parallel_codegen_split_count=1"
 if jax.__version_info__ < (0, 11):
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", _FLAGS)
+if os.environ.setdefault("XLA_FLAGS", _FLAGS) == _FLAGS:
+    compiling._options = lambda effort, one_core: _options(0, one_core)
+
+
+@pytest.fixture
+def real_options(monkeypatch):
+    """The product's own effort, for functions that the test compiles."""
+    monkeypatch.setattr(compiling, "_options", _options)
 
 
 @pytest.fixture(autouse=True, scope="module")

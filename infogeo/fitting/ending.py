@@ -61,7 +61,7 @@ def _holds_variances(named: dict[str, Array]) -> Array:
     """A frame carries data whose squares leave the dtype's range, but `params` cannot."""
     holds = jnp.asarray(True)
     for name, value in named.items():
-        if name.startswith(("variance", "covariance")):
+        if name.startswith(("variance", "covariance")) and "imag" not in name:
             own = jnp.diagonal(value, axis1=-2, axis2=-1) if name[0] == "c" and value.ndim > 1 else value
             holds &= jnp.all(jnp.isfinite(own) & (own != 0))
     return holds

@@ -13,6 +13,7 @@ import numpy as np
 
 from infogeo.families.counts import positive_count
 from infogeo.fitting.checkpoint import Checkpoint
+from infogeo.fitting.column_families import family_of
 from infogeo.fitting.ending import assemble, report
 from infogeo.fitting.frames import read_frames
 from infogeo.fitting.loop import Problem, Run
@@ -211,8 +212,12 @@ def fit(
 
     may_widen = precision.dtype == np.float32 and precision.to_numpy and checkpoint is None
     found = None
-    with contextlib.suppress(*[DegenerateError] * may_widen):
+    try:
         found = attempt(source)
+    except DegenerateError:
+        # Other models judge rank by the data's own rounding, which float64 would take for a signal.
+        if not (may_widen and family_of(model) is not None and covariates is None):
+            raise
     if found is None or (may_widen and found[0].status in _ROUNDING_MAY_CAUSE):
         found = attempt(open_source(model, data, extras, np.float64))
     result, explain = found

@@ -17,6 +17,7 @@ from infogeo.fitting import layouts
 from infogeo.fitting.loop import Problem, over, step
 from infogeo.fitting.sources import open_source
 from infogeo.numerics.fixed_point import begin
+from infogeo.numerics.precision import Precision
 from tests.fitting import scale_cases
 from tests.samples import BLOBS
 
@@ -131,7 +132,8 @@ def test_a_step_lowers_for_cuda_with_no_callback_and_at_full_precision(name):
         def one_step(fit):
             return step(Problem(fit.model, fit.prior, True), begin(fit.model, fit.state), over(fit.traced_rows))
 
-        traced = jax.jit(one_step).trace(traced.out_info)
+        with Precision(np.dtype(np.float32), False, True).scope():
+            traced = jax.jit(one_step).trace(traced.out_info)
     text = traced.lower(lowering_platforms=("cuda",)).as_text()
     products = [line for line in text.splitlines() if "dot_general" in line]
     assert products and all("precision = [HIGHEST, HIGHEST]" in line for line in products)
