@@ -1,3 +1,4 @@
+import collections
 import os
 
 import jax
@@ -13,6 +14,16 @@ if jax.__version_info__ < (0, 11):
     _FLAGS += " --xla_cpu_use_fusion_emitters=false"
 if os.environ.setdefault("XLA_FLAGS", _FLAGS) == _FLAGS:
     compiling._options = lambda effort, one_core: _options(0, one_core)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    seen = collections.Counter()
+    for item in items:
+        if mark := item.get_closest_marker("sampled"):
+            if seen[item.function] % mark.args[0]:
+                item.add_marker("exhaustive")
+            seen[item.function] += 1
 
 
 @pytest.fixture

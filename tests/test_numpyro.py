@@ -45,6 +45,7 @@ def test_nuts_recovers_the_conjugate_posterior():
     assert_moments(draws["variance"], variance.mean(), variance.var())
 
 
+@pytest.mark.exhaustive
 def test_nuts_matches_quadrature_for_an_improper_prior_from_psi_alone():
     rates = np.linspace(0.01, 3, 3000)
     hellinger = 4 * (1 - 2 * np.sqrt(2 * rates) / (2 + rates))

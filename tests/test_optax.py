@@ -39,6 +39,7 @@ def test_mirror_descent_moves_the_expectations():
     ],
     ids=["natural from psi", "mirror", "chained"],
 )
+@pytest.mark.sampled(3)
 def test_bold_steps_stay_in_the_domain_and_converge(optimiser):
     def advance(carry, _):
         params, state = carry

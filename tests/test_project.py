@@ -42,11 +42,13 @@ def scratch(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.sampled(5)
 def test_a_page_runs(page, scratch):
     blocks = re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     exec(compile("\n".join(blocks), str(page), "exec"), {"__name__": "__main__"})
 
 
 @pytest.mark.parametrize("notebook", sorted(ROOT.glob("notebooks/*.py")), ids=lambda notebook: notebook.name)
+@pytest.mark.exhaustive
 def test_a_notebook_runs(notebook, scratch):
     runpy.run_path(str(notebook), run_name="__main__")

@@ -38,6 +38,7 @@ def test_dirichlet_on_lavas():
     assert_matches("skye_lavas_dirichlet", result, alpha=result.params["concentration"])
 
 
+@pytest.mark.exhaustive
 def test_conway_maxwell_poisson_on_discoveries():
     result = ig.fit(f.ConwayMaxwellPoisson(), shared.table("discoveries")["discoveries"].to_numpy())
     params = result.params
@@ -67,6 +68,7 @@ def test_a_concentration_of_5000_is_fitted_as_such():
     assert_allclose(ig.fit(f.VonMisesFisher(3), rows).params["concentration"], 5000, rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_clusters_of_768_dimensional_unit_vectors():
     family, directions = f.VonMisesFisher(768), np.random.default_rng(0).normal(size=(4, 768))
     concentrations = np.array([400, 700, 1500, 5000])
@@ -100,6 +102,7 @@ GROUPS = [list(CASES)[first::5] for first in range(5)]
 
 
 @pytest.mark.parametrize("names", GROUPS, ids="-".join)
+@pytest.mark.sampled(5)
 def test_a_mixture_of_every_family_fits(names):
     """Several families are the columns of each mixture, which compiles once and identifies discrete ones too."""
     found = [computed(name) for name in names]

@@ -114,6 +114,7 @@ def on_the_line(mean, variance, kurtosis):
     return max_entropy(powers_and_a_sum, [mean, square, third, fourth, mean + square], support=Interval())
 
 
+@pytest.mark.exhaustive
 def test_on_the_line():
     result, law = on_the_line(1.0, 4.0, 3), stats.norm(1, 2)
     assert_allclose(result.family.log_prob(result.theta, [-1, 4]), law.logpdf([-1, 4]), rtol=1e-9)

@@ -49,6 +49,7 @@ def test_a_careful_psi_is_not_flagged():
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype, decades", [(np.float64, 9), (np.float32, 3)])
 @pytest.mark.parametrize("name, edge", [("gamma", [-1, 0]), ("inverse_gaussian", [0, 0]), ("normal", [0, 0])])
+@pytest.mark.sampled(3)
 def test_wide_points_of_a_sound_psi_are_not_flagged(name, edge, dtype, decades):
     family = potentials.from_psi(name)
     sides = np.where(family.example >= edge, 1, -1)
@@ -98,6 +99,7 @@ def test_check_reports_a_wrong_slope_and_a_wrong_sampler():
 
 
 @pytest.mark.parametrize("name", ["gamma", "categorical4"])
+@pytest.mark.sampled(2)
 def test_check_passes_a_sound_family(name):
     assert potentials.from_psi(name).check() is None
 

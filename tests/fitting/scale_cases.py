@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 import infogeo as ig
+import tests.conftest  # noqa: F401  a spawned process must compile as the tests do, to match them to the last bit
 from infogeo.fitting import loop
 from infogeo.fitting.sources import open_source
 

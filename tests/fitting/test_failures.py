@@ -70,6 +70,7 @@ def test_a_maximum_on_the_boundary_says_so(family, value):
 
 
 @pytest.mark.parametrize("family", [F.Gamma(), from_psi("gamma"), from_psi("beta"), from_psi("von_mises")])
+@pytest.mark.sampled(3)
 def test_equal_values_have_no_maximum(family):
     with pytest.warns(ig.FitWarning, match="does not exist"):
         fit = ig.fit(family, [0.3] * 5)

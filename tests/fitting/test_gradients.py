@@ -34,6 +34,7 @@ def on(model):
     [(PAIR, lambda numbers: "auto"), (PAIR, on(PAIR))],
     ids=["mixture", "complete data"],
 )
+@pytest.mark.sampled(2)
 def test_gradients_in_data_weights_and_the_priors_numbers(model, prior_of):
     inputs = [X, WEIGHTS, NUMBERS]
     with jax.enable_x64(True):

@@ -62,6 +62,7 @@ def penalty(weights, own, reference_weights, reference, strength, delta, alpha):
     ],
 )
 @pytest.mark.parametrize("offset", [0, 1e9])
+@pytest.mark.sampled(3)
 def test_family_mode(strength, delta, alpha, offset):
     one, x = np.ones(1), (X + offset) - offset
 
@@ -136,6 +137,7 @@ def test_runaway_says_so(delta, alpha):
 
 
 @pytest.mark.parametrize(("delta", "alpha"), [(0, 1), (1, 1), (0.3, 0.5), (0.3, 1.5)])
+@pytest.mark.sampled(3)
 def test_complete_data_mode(delta, alpha):
     reference = {"weights": np.array([0.5, 0.5]), "mean": np.array([4.0, 1.0]), "variance": np.array([1.0, 2.0])}
 

@@ -252,6 +252,7 @@ def seeded(test):
 
 @pytest.mark.parametrize("name", EVERY_RUN)
 @seeded
+@pytest.mark.sampled(3)
 def test_weights_are_repeats_and_order_and_units_are_nothing_and_the_objective_never_falls(name, seed, power):
     check_invariances(CASES[name], seed, power)
 
@@ -290,6 +291,7 @@ INTERFACES = {
 
 @pytest.mark.parametrize("interface", INTERFACES)
 @pytest.mark.parametrize("dtype, offset, atol", [(np.float64, 1e9, 1e-7), (np.float32, 1e4, 2e-4)])
+@pytest.mark.exhaustive
 def test_units_and_offsets_through_every_interface(interface, dtype, offset, atol):
     for shift, scale in [(offset, [1, 1]), (0, [1e-8, 1e-8]), (0, [1e8, 1e8]), (0, [1e6, 1e-6])]:
         fit = INTERFACES[interface](CASES["normals"].model, (BLOBS * scale + shift).astype(dtype))
@@ -300,6 +302,7 @@ def test_units_and_offsets_through_every_interface(interface, dtype, offset, ato
 
 
 @pytest.mark.parametrize("interface", INTERFACES)
+@pytest.mark.sampled(3)
 def test_tight_distant_clusters_through_every_interface(interface):
     x = np.append(1e-3 * quantiles(100), 1e6 + 1e-3 * quantiles(100))
     np.testing.assert_allclose(

@@ -21,6 +21,7 @@ def load(case):
 
 @pytest.mark.parametrize("covariance", ["full", "tied", "diag", "spherical"])
 @pytest.mark.parametrize("name, components", [("faithful", 2), ("iris", 3)])
+@pytest.mark.sampled(3)
 def test_default_starts_reach_the_gaussian_maximum(name, components, covariance):
     x, values = load(f"{name}_gmm_k{components}_{covariance}")
     fit = ig.fit(gaussians(x.shape[1], components, covariance), x, prior=None)
@@ -39,6 +40,7 @@ def test_wine_with_diagonal_covariances():
 
 
 @pytest.mark.parametrize("covariance", ["tied", "full"])
+@pytest.mark.sampled(2)
 def test_wine_warm_started_from_its_labelled_fit(covariance):
     x, values = load(f"wine_gmm_k3_{covariance}_from_labels")
     model, cultivar = gaussians(13, 3, covariance), table("wine")["cultivar"].to_numpy()
@@ -67,6 +69,7 @@ def test_plain_em_is_not_taken_for_converged_while_it_crawls():
 
 
 @pytest.mark.parametrize("prior, atol", [(None, 1e-5), ("auto", 0.03)])
+@pytest.mark.sampled(2)
 def test_overlapping_normals(prior, atol):
     fit = ig.fit(ig.Mixture(ig.families.Normal(), 2), np.append(quantiles(750), 2 + quantiles(250)), prior=prior)
     np.testing.assert_allclose(fit.params["weights"][0], 0.754978, atol=atol)
@@ -75,6 +78,7 @@ def test_overlapping_normals(prior, atol):
 
 
 @pytest.mark.parametrize("classes, built_in", [(2, True), (3, True), (3, False)])
+@pytest.mark.sampled(3)
 def test_latent_classes_converge_on_the_boundary(classes, built_in):
     x, values = load(f"carcinoma_lca_k{classes}")
     family = ig.families.Bernoulli() if built_in else from_psi("bernoulli")
@@ -95,6 +99,7 @@ def test_air_quality_with_missing_cells():
     np.testing.assert_allclose(fit.params["covariance"], values["covariance"], rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_a_mixture_of_gammas_from_psi_alone_equals_the_built_in():
     waiting = table("faithful")["waiting"]
     bare, named = (ig.fit(ig.Mixture(f, 2), waiting) for f in (from_psi("gamma"), ig.families.Gamma()))

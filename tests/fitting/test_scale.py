@@ -161,6 +161,7 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
 
 
 @pytest.mark.parametrize("x", [BLOBS, X], ids=["compiled chunks", "host steps"])
+@pytest.mark.sampled(2)
 def test_ctrl_c_ends_an_endless_fit_and_keeps_its_progress(x):
     truth = ig.fit(MIXTURE, x, init=ig.fit(MIXTURE, x))
     timer = threading.Timer(1.5, _thread.interrupt_main)

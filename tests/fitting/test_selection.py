@@ -9,6 +9,7 @@ from infogeo import families
 from tests.samples import BLOBS, quantiles
 
 
+@pytest.mark.exhaustive
 def test_finds_two_round_clusters():
     chosen = ig.select(families.MultivariateNormal(2), BLOBS, [1, 2], covariance=["tied", "spherical"], prior=None)
     table = pd.DataFrame(chosen.table)
@@ -21,6 +22,7 @@ def test_finds_two_round_clusters():
 
 
 @pytest.mark.parametrize("prior", ["auto", None])
+@pytest.mark.sampled(2)
 def test_collapsed_fits_never_win(prior):
     x = np.append(quantiles(60), np.full(40, 6.0))
     chosen = ig.select(families.Normal(), x, [1, 2], prior=prior)

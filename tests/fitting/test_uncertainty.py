@@ -72,6 +72,7 @@ def test_mixture():
     assert_allclose(flat(result.standard_errors("expected")), expected, rtol=0.01)  # it is simulated
 
 
+@pytest.mark.exhaustive
 def test_shared_and_frozen_parameters():
     tied = ig.fit(
         ig.Mixture(families.Normal(), 2, shared="variance", frozen={"weights": [0.6, 0.4]}), PAIR, prior=None
@@ -125,6 +126,7 @@ def test_prior_adds_its_curvature():
         (ig.Mixture(families.Binomial(2), 2), [0, 1, 2], {"weights": [40, 30, 30]}),
     ],
 )
+@pytest.mark.sampled(3)
 def test_no_finite_errors_without_a_regular_maximum(model, x, options):
     result = ig.fit(model, x, **options)
     with pytest.warns(ig.FitWarning, match="standard errors are NaN"):
@@ -145,6 +147,7 @@ def test_intervals_stay_in_range():
         result.standard_errors("sandwich")
 
 
+@pytest.mark.exhaustive
 def test_under_jit_and_vmap():
     def one(x):
         result = ig.fit(NORMALS, x, init={"mean": [0, 3], "variance": 1.0}, prior=None)

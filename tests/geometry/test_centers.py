@@ -23,6 +23,7 @@ def test_centroids_minimise_the_divergence(delta):
     assert_least(lambda q: WEIGHTS @ GAMMA.divergence(POINTS, q, delta), center)
 
 
+@pytest.mark.exhaustive
 def test_jensen_and_jeffreys_centroids():
     center = GAMMA.jensen_centroid(POINTS, WEIGHTS)
     assert_least(lambda q: WEIGHTS @ GAMMA.jensen(POINTS, q), center)
@@ -41,6 +42,7 @@ def test_frechet_mean_and_its_derivative():
 
 
 @pytest.mark.parametrize("delta", [0, 1])
+@pytest.mark.sampled(2)
 def test_the_enclosing_ball_matches_a_constrained_solver(delta):
     center, radius = GAMMA.enclosing_ball(POINTS, delta)
 

@@ -86,6 +86,7 @@ def test_pythagoras(p, r, direction):
 
 @seeded
 @given(points, points, deltas)
+@pytest.mark.exhaustive
 def test_exp_undoes_log(p, q, delta):
     for each in (0, 1, delta):
         np.testing.assert_allclose(GAMMA.exp(p, GAMMA.log(p, q, each), each), q, rtol=1e-6, atol=1e-6)
@@ -155,6 +156,7 @@ def test_a_geodesic_goes_on_past_its_ends_unless_it_leaves_the_domain():
         assert np.isnan(GAMMA.exp([1, -1], [0, 50], 0.01)).all()
 
 
+@pytest.mark.exhaustive
 def test_derivatives_of_exp_and_log_in_the_ends_and_in_delta():
     line = ig.DuallyFlat(lambda t: jnp.exp(t[0]), [0.0])
 

@@ -40,6 +40,7 @@ def test_random_far_normals_from_psi_alone():
     np.testing.assert_allclose(families.Normal().distance(*ends), truth, rtol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_random_far_categoricals_from_psi_alone():
     ends = np.random.default_rng(0).normal(0, 6, (2, 200, 3))
     roots = np.sqrt(softmax(np.pad(ends, ((0, 0), (0, 0), (0, 1))), -1))
@@ -55,6 +56,7 @@ def test_the_far_gamma_geodesic_has_constant_speed_and_its_known_midpoint():
     np.testing.assert_allclose(family.distance(points[:-1], points[1:]), 9.172770 / 8, rtol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_close_and_equal_points():
     coin, normal = families.Bernoulli(), families.Normal()
     assert coin.distance([0], [4 * STEP]) == pytest.approx(2 * STEP, rel=1e-12, abs=0)
@@ -94,6 +96,7 @@ def test_a_closed_form_solves_the_eikonal_equation_and_starts_as_the_metric(fami
 
 
 @pytest.mark.parametrize("family", [families.Normal(), from_psi("normal")], ids=["built-in", "psi"])
+@pytest.mark.sampled(2)
 def test_derivatives_in_both_modes_and_at_equal_points(family):
     def distance(mean):
         return family.distance(jnp.array([0, -0.5]), jnp.array([mean, -0.5]))

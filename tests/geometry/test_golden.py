@@ -21,6 +21,7 @@ CALLS = {
 
 
 @pytest.mark.parametrize("case", golden(*CALLS))
+@pytest.mark.sampled(7)
 def test_golden_value_from_psi_alone_and_built_in(case):
     name, truth = case["family"], np.array(case["value"])
     for family in [from_psi(name), *([BUILT_IN[name]] if name in BUILT_IN else [])]:

@@ -42,6 +42,7 @@ INFEASIBLE = {
 
 
 @pytest.mark.parametrize("name", INFEASIBLE)
+@pytest.mark.sampled(3)
 def test_unattainable_targets_give_nan_and_spare_the_others(name):
     family = from_psi(name)
     with pytest.warns(ig.FitWarning, match="index .1."):
@@ -51,6 +52,7 @@ def test_unattainable_targets_give_nan_and_spare_the_others(name):
 
 
 @pytest.mark.parametrize("family", [from_psi("gamma"), ig.families.Gamma()], ids=["psi", "built-in"])
+@pytest.mark.sampled(2)
 def test_implicit_first_and_second_derivatives(family):
     theta = np.array([1.0, -3.0])
     eta, inverse = family.to_expectation(theta), np.linalg.inv(family.metric(theta))

@@ -65,6 +65,7 @@ def test_projections_cover_both_modes_or_pick_one():
         np.testing.assert_allclose([params["mean"], params["variance"]], [mean, variance], rtol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_the_best_estimate_in_the_model_is_the_projection_of_the_free_one():
     rng, delta = np.random.default_rng(0), 0.2
     draws, weights = NORMAL.natural(mean=rng.normal(0, 1, 50), variance=rng.uniform(0.5, 2, 50)), rng.random(50)

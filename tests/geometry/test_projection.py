@@ -48,6 +48,7 @@ def test_flat_projections_satisfy_pythagoras(seed):
     assert_allclose(divergence(other, p), divergence(other, foot.point) + foot.divergence, rtol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_the_other_projection_on_a_flat_target():
     p = normal(1.0, 2.0)
     centred = EFlat(NORMAL, [0, 0], [0, 1])
@@ -78,6 +79,7 @@ def test_a_start_at_the_farthest_point_does_not_pass_for_the_nearest():
         assert m_project([0.0, 0.0], ring).status is ig.Status.UNIDENTIFIED
 
 
+@pytest.mark.exhaustive
 def test_a_bare_psi_is_not_left_for_another_convex_piece():
     gamma = ig.ExponentialFamily(
         lambda t: jax.scipy.special.gammaln(t[0] + 1) - (t[0] + 1) * jnp.log(-t[1]), [1.0, -1.0]

@@ -42,6 +42,7 @@ def test_linkage(linkage):
     assert_allclose(result.standard_errors()["coordinates"], curvature**-0.5, rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_blood_groups_are_sums_of_genotypes():
     counts, expected = shared.table("abo")["count"].to_numpy(), shared.expected("abo_allele_frequencies")["values"]
     model = Coarsened(Curved(ig.families.Categorical(6), genotypes, [0.3, 0.3]), [[0, 1], [2, 3], [4], [5]])
@@ -66,6 +67,7 @@ def test_a_maximum_on_the_boundary_is_named(linkage, counts, limit):
 
 
 @pytest.mark.parametrize("on_curve, delta, alpha", [(True, 0.3, 0.5), (False, 0.0, 1.0)])
+@pytest.mark.sampled(2)
 def test_a_prior_gives_the_penalised_maximum(linkage, on_curve, delta, alpha):
     counts, reference = np.array([10, 18, 20, 0]), np.array([2.4, 0.6, 0.6, 0.4]) / 4
 
@@ -83,6 +85,7 @@ def test_a_prior_gives_the_penalised_maximum(linkage, on_curve, delta, alpha):
     assert_allclose([*result.params["coordinates"], result.trace[-1]], [best.x, -best.fun], rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_the_fit_has_a_gradient_in_the_counts(linkage):
     def exact(n):
         middle = n[0] - 2 * (n[1] + n[2]) - n[3]
@@ -94,12 +97,14 @@ def test_the_fit_has_a_gradient_in_the_counts(linkage):
         assert_allclose(slope, jax.grad(exact)(counts), rtol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_a_curved_fit_exists_where_the_whole_family_has_none():
     proportional = Curved(ig.families.Normal(), lambda u: jnp.array([1 / u[0], -0.5 / u[0] ** 2]), 1.0)
     for x in (3e-5, 2.0, 7e8):
         assert_allclose(ig.fit(proportional, [x]).params["coordinates"], x * (5**0.5 - 1) / 2, rtol=1e-7)
 
 
+@pytest.mark.exhaustive
 def test_a_curved_fit_keeps_its_digits_at_an_offset_or_says_so():
     curve = Curved(ig.families.Normal(), lambda u: {"mean": u[0], "variance": jnp.exp(u[1])}, [0.0, 0.0])
     for offset in (1e6, 1e9):
@@ -112,6 +117,7 @@ def test_a_curved_fit_keeps_its_digits_at_an_offset_or_says_so():
         ig.fit(curve, x + 1e15)
 
 
+@pytest.mark.exhaustive
 def test_interval_censoring_far_from_zero_matches_scipy():
     edges, counts = np.array([-np.inf, 1, 2, 4, np.inf]), np.array([12, 20, 41, 9])
     model = Coarsened(ig.families.Normal(), [Interval(*(1e9 + edges[i : i + 2])) for i in range(4)])
@@ -124,6 +130,7 @@ def test_interval_censoring_far_from_zero_matches_scipy():
     assert_allclose(result.log_likelihood, -best.fun, rtol=1e-10)
 
 
+@pytest.mark.exhaustive
 def test_an_observation_spread_over_a_set_gives_its_mean_statistic(tmp_path):
     result = ig.fit(SetValued(ig.families.Normal(), [[1.0], {2, 6}, Interval(0, 3)]), [0, 1, 1, 2])
     mean, square = (1 + 2 * 4 + 1.5) / 4, (1 + 2 * 20 + 3) / 4

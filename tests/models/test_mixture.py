@@ -26,6 +26,7 @@ def two(weight, first, second):
 
 
 @pytest.mark.parametrize("family, shared", [(F.Gamma(), "shape"), (from_psi("gamma"), (0,))])
+@pytest.mark.sampled(2)
 def test_gammas_with_a_shared_shape(family, shared):
     x = np.random.default_rng(0).gamma(6, np.repeat([1, 4], 150))
     fit = ig.fit(ig.Mixture(family, 2, shared=shared), x, prior=None)
@@ -52,6 +53,7 @@ def test_gammas_with_a_shared_shape(family, shared):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_frozen_parameters(frozen, density, start):
     x = np.append(quantiles(120), 4 + 1.4 * quantiles(80))
     fit = ig.fit(ig.Mixture(F.Normal(), 2, frozen=frozen), x, prior=None)

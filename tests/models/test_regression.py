@@ -57,6 +57,7 @@ def test_warpbreaks():
         assert_allclose(result.standard_errors(information)["coefficients"], case["standard_errors"], rtol=1e-7)
 
 
+@pytest.mark.exhaustive
 def test_endometrial():
     table, case = shared.table("endometrial"), shared.expected("endometrial_firth")["values"]
     x, y = design(table.NV, table.PI, table.EH), table.HG.values
@@ -73,6 +74,7 @@ def test_endometrial():
 
 
 @pytest.mark.parametrize("model, peer", [(LOGISTIC, sm.families.Binomial()), (POISSON, sm.families.Poisson())])
+@pytest.mark.sampled(2)
 def test_weights_and_offsets_match_statsmodels(model, peer):
     rng, x, predictor = simulated()
     offset, weights = rng.normal(size=len(x)), rng.integers(0, 4, len(x))
@@ -103,6 +105,7 @@ def test_weights_and_offsets_match_statsmodels(model, peer):
         ),
     ],
 )
+@pytest.mark.sampled(3)
 def test_dispersion_is_by_maximum_likelihood(family, peer, name, law):
     rng, x, predictor = simulated()
     y = law(peer.link.inverse(2 + predictor), 6.0).rvs(random_state=rng)
@@ -147,6 +150,7 @@ def test_own_psi_with_a_bounded_domain():
 
 
 @pytest.mark.parametrize("scale, shift", [(1, 0), (1e6, 0), (1, 1e6), (1e-150, 0), (1e150, 0), (1, 1e11)])
+@pytest.mark.sampled(3)
 def test_units_of_the_covariates_do_not_matter(scale, shift):
     x = design(STEPS * scale + shift)
     with pytest.warns(ig.FitWarning, match="separation"):
@@ -221,6 +225,7 @@ def test_distant_start():
 
 
 @pytest.mark.parametrize("alpha", [1.0, 0.5, 1.5])
+@pytest.mark.sampled(3)
 def test_prior_on_the_coefficients(alpha):
     reference = np.array([0.0, 2.0, 1.0])
     prior = ig.Prior(ig.DuallyFlat(_half_square, np.zeros(3)), reference, strength=3.0, alpha=alpha)
@@ -274,6 +279,7 @@ def test_large_fits_take_few_passes_and_see_rare_columns():
             fit(LOGISTIC, y, x)
 
 
+@pytest.mark.exhaustive
 def test_transforms():
     x, y = binary()
     truth = sm.Logit(y, x).fit(disp=False)
@@ -324,6 +330,7 @@ def test_bad_input_is_named():
 
 
 @pytest.mark.parametrize("case", ["k2", "k2_tied", "k2_narrow"])
+@pytest.mark.sampled(3)
 def test_tone_data(case):
     table, truth = shared.table("tonedata"), shared.expected(f"tonedata_regression_{case}")["values"]
     x, y = design(table.stretchratio), table.tuned.values
@@ -345,6 +352,7 @@ def test_tone_data(case):
     + [[[0, 0], [2, 0], [0, 1e3]], [[0, 2], [0, -2], [1e4, 1e4]]],
     ids=str,
 )
+@pytest.mark.sampled(3)
 def test_starts_find_crossing_parallel_and_distant_lines(lines):
     for seed in range(5):
         rng, x, _ = simulated(rows=500, columns=1, seed=seed)
@@ -360,6 +368,7 @@ def test_a_mixture_on_rows_that_one_line_fits_exactly_says_so():
         ig.fit(ig.Mixture(NORMAL, 3), x @ [1, 2], covariates=x)
 
 
+@pytest.mark.exhaustive
 def test_mixture_of_poisson_regressions():
     rng, x, _ = simulated(rows=600, columns=1)
     lines = np.array([[0.5, 1.0], [2.5, -0.5]])
@@ -388,6 +397,7 @@ def test_default_prior_stops_a_line_from_collapsing():
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.sampled(3)
 def test_starts_survive_rare_huge_counts_and_a_bounded_domain(seed):
     rng, x, predictor = simulated(columns=1, seed=seed)
     counts = rng.poisson(np.exp(np.where(rng.random(300) < 0.05, 8 + predictor, -predictor)))

@@ -68,6 +68,7 @@ def pair():
     return *draws, np.array([[1, 0.5], [0.3, 1], [0.7, -0.6]])
 
 
+@pytest.mark.exhaustive
 def test_the_exact_step_is_the_equivalent_gaussian_mixture(noisy):
     x, *_, fit = noisy
     assert fit.model.method == "exact"
@@ -102,6 +103,7 @@ def test_draws_have_the_fitted_moments(noisy):
 
 
 @pytest.mark.parametrize("decibels, share", [(5, 1 / 3), (30, 1)])
+@pytest.mark.sampled(2)
 def test_it_beats_fastica(decibels, share):
     errors = []
     for seed in range(7):
@@ -142,6 +144,7 @@ def test_many_sources_take_the_factorised_step():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.sampled(3)
 def test_three_sparse_sources_from_two_sensors(seed):
     x, mixing = fanned(seed)
     fit = fitted(SourceSeparation(3), x)
@@ -178,6 +181,7 @@ def test_each_source_has_its_own_number_of_components(pair):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @pytest.mark.parametrize("third", ["copy", "constant", "mixed"])
+@pytest.mark.sampled(3)
 def test_noiseless_data_with_a_redundant_channel(pair, third, dtype):
     sources, mixing = pair[0], pair[3].copy()
     mixing[2] = {"copy": mixing[0], "constant": 0, "mixed": mixing[2]}[third]
@@ -260,6 +264,7 @@ def test_what_cannot_be_fitted_is_refused(pair):
         ig.fit(SourceSeparation(2, noise="diagonal"), pair[0])
 
 
+@pytest.mark.exhaustive
 def test_a_traced_fit_has_the_gradient_of_its_result(pair):
     sources, noise, _, mixing = (part[:500] for part in pair)
 
@@ -272,6 +277,7 @@ def test_a_traced_fit_has_the_gradient_of_its_result(pair):
     assert_allclose(slope, (level(0.3001) - level(0.2999)) / 2e-4, rtol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_the_foetal_heartbeat_is_found():
     case = shared.expected("foetal_ecg_separation")
     values, tolerance, x = case["values"], case["tolerance"], shared.table("foetal_ecg")[case["columns"]].to_numpy()

@@ -75,6 +75,7 @@ def test_the_prior_is_that_of_the_complete_data(noise):
 
 
 @pytest.mark.parametrize("noise, delta", [("full", 0), ("isotropic", 1)])
+@pytest.mark.sampled(2)
 def test_a_fit_is_the_mode_under_the_prior(x, noise, delta):
     model, reference = separation(noise), nudged(TRUTH | NOISES[noise])
     geometry = model.geometry

@@ -15,6 +15,7 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize("case", golden("log_prior_normalizer"))
+@pytest.mark.sampled(5)
 def test_golden_normaliser_built_in_and_from_psi_alone(case):
     name = case["family"]
     assert_allclose(
@@ -35,6 +36,7 @@ CONJUGATE = [
 
 
 @pytest.mark.parametrize(("family", "reference"), CONJUGATE, ids=lambda value: type(value).__name__)
+@pytest.mark.sampled(3)
 def test_conjugate_draws_and_normaliser_agree_with_the_density(family, reference):
     # The mean score of a density is 0, and the slope of its log-normaliser in the strength is −E[D].
     prior = ig.Prior(family, reference, 9.0)
@@ -88,6 +90,7 @@ def test_quadrature_keeps_its_digits_far_from_the_origin():
     assert_allclose(far.log_normalizer(), near.log_normalizer(), rtol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_monte_carlo_estimate_lies_within_its_error():
     one = ig.Prior(f.Poisson(), [1.2], 2.0, delta=1.0).log_normalizer()
     value, error = ig.Prior(ig.Independent(f.Poisson(), 4), np.full(4, 1.2), 2.0, delta=1.0).estimate_normalizer()
@@ -118,11 +121,13 @@ def test_normaliser_by_quadrature_is_differentiable():
         (from_psi("von_mises"), {"strength": 0}),
     ],
 )
+@pytest.mark.sampled(5)
 def test_improper_prior_says_so(family, numbers):
     with pytest.raises(ImproperPriorError, match="improper prior"):
         ig.Prior(family, family.example, **numbers).log_normalizer()
 
 
+@pytest.mark.exhaustive
 def test_a_barely_improper_prior_in_four_dimensions_is_refused():
     flat = ig.DuallyFlat(lambda theta: theta @ theta / 2, np.zeros(4))
     with pytest.raises(ImproperPriorError):
@@ -130,6 +135,7 @@ def test_a_barely_improper_prior_in_four_dimensions_is_refused():
 
 
 @pytest.mark.parametrize("copies", [1, 4])
+@pytest.mark.exhaustive
 def test_a_great_strength_does_not_hide_an_infinite_mass(copies):
     family = ig.Independent(from_psi("poisson"), copies)
     with pytest.raises(ImproperPriorError):

@@ -24,6 +24,7 @@ def divergence(p, q, delta):
 
 
 @pytest.mark.parametrize(("references", "delta"), [(INSIDE, 0), (INSIDE, 1), (OUTSIDE, 0), (OUTSIDE, 0.3)])
+@pytest.mark.sampled(3)
 def test_set_splits_into_projection_accuracy_and_dispersion(references, delta):
     masses = OUTSIDE_MASSES if references is OUTSIDE else stats.poisson.pmf(COUNTS, RATES[:, None])
     prior = ig.Prior(Poisson(), references, 6.0, delta, alpha=0.5)

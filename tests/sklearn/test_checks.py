@@ -22,5 +22,6 @@ EXPECTED_FAILURES = {
 
 
 @parametrize_with_checks(ESTIMATORS, expected_failed_checks=lambda one: EXPECTED_FAILURES.get(type(one), {}))
+@pytest.mark.sampled(5)
 def test_conforms(estimator, check):
     check(estimator)

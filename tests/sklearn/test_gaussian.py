@@ -45,6 +45,7 @@ def same_split(labels):
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 @pytest.mark.parametrize("kind, ridge", [*((kind, 0) for kind in PRECISIONS), ("tied", 0.3), ("spherical", 0.3)])
+@pytest.mark.sampled(3)
 def test_plain_em_reproduces_scikit_learn(kind, ridge):
     for steps in (1, 2, 7, 60):
         settings = {"covariance_type": kind, "reg_covar": ridge, "tol": 0, "max_iter": steps}
