@@ -14,6 +14,7 @@ every_family = pytest.mark.parametrize("name", CASES)
 
 
 @every_family
+@pytest.mark.sampled(2)
 def test_density_matches_the_reference(name):
     law, found = CASES[name].law, computed(name)
     log_density = getattr(law, "logpmf", None) or getattr(law, "logpdf", law)
@@ -79,6 +80,7 @@ def test_names_and_chart_round_trip(name):
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
 @every_family
+@pytest.mark.sampled(2)
 def test_legendre_round_trip(name, dtype):
     theta, _, eta, metric = computed(name)["wide"]
     root = in_dtype(dtype, invert_each, CASES[name].family, eta)

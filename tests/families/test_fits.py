@@ -52,6 +52,7 @@ def test_conway_maxwell_poisson_ends_on_its_geometric_edge():
     assert_allclose(result.log_likelihood, stats.geom(1 / (1 + counts.mean()), loc=-1).logpmf(counts).sum())
 
 
+@pytest.mark.exhaustive
 def test_von_mises_mixture_on_turtles():
     result = ig.fit(
         ig.Mixture(f.VonMises(), 2), np.radians(shared.table("turtles")["degrees"].to_numpy()), prior=None

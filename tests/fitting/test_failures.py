@@ -91,6 +91,7 @@ def test_too_few_steps_are_reported_and_zero_tolerance_takes_them_all():
     assert ig.fit(SCALAR, x, tol=0, max_steps=400).steps == 400
 
 
+@pytest.mark.exhaustive
 def test_far_rows_score_without_nan():
     fit = ig.fit(FULL, BLOBS, prior=None)
     np.testing.assert_allclose(fit.log_prob([[1e6, 1e6], [1e200, 0]]), [-9.629603e11, -np.inf], rtol=1e-6)
@@ -106,6 +107,7 @@ def test_a_traced_fit_of_bad_data_gives_nan_and_a_status():
     assert fits.converged.tolist() == [True, False, False, False]
 
 
+@pytest.mark.exhaustive
 def test_the_default_prior_stops_collapse_on_the_circle():
     model = ig.Mixture(F.MultivariateNormal(2), 10)
     for seed in range(15):

@@ -37,6 +37,7 @@ def read(data, model=None, **extras):
     return read_frames(ig.Columns() if model is None else model, data, extras)
 
 
+@pytest.mark.exhaustive
 def test_families_are_inferred_shown_and_grouped(fit):
     assert list(fit.schema.families.values()) == ["Normal", "Poisson", "Bernoulli", "Categorical", "Normal"]
     assert fit.schema.categories == {"colour": ("blue", "green", "red")}

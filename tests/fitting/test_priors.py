@@ -101,6 +101,7 @@ def test_a_trained_reference_overrides_the_names_that_it_was_given():
     assert_allclose(ig.fit(NORMAL, X, prior=moved).params["mean"], (X.mean() + 10) / 2)
 
 
+@pytest.mark.exhaustive
 def test_jeffreys_mode_in_natural_coordinates():
     assert_allclose(ig.fit(Poisson(), np.zeros(10), prior="firth").params["rate"], 0.05, rtol=1e-6)
     assert_allclose(ig.fit(Bernoulli(), np.ones(10), prior="firth").params["probability"], 10.5 / 11, rtol=1e-6)
@@ -119,6 +120,7 @@ def test_entropic_prior_lifts_the_mode_off_the_boundary(strength):
     assert_allclose(np.sqrt(result.params["rate"]), np.exp(-5 / strength), atol=1e-6)
 
 
+@pytest.mark.exhaustive
 def test_proper_prior_fits_more_columns_than_rows():
     family, x = MultivariateNormal(50), np.random.default_rng(1).standard_normal((12, 50))
     result = ig.fit(family, x[:10], prior=ig.Prior(family, {"mean": 0.0, "covariance": np.eye(50)}, 52.0))

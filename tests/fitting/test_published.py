@@ -50,6 +50,7 @@ def test_wine_warm_started_from_its_labelled_fit(covariance):
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.sampled(2)
 def test_death_notices_converge_in_few_passes(dtype):
     fit = ig.fit(ig.Mixture(ig.families.Poisson(), 2), NOTICES.astype(dtype), weights=NOTICE_DAYS, prior=None)
     assert fit.converged and fit.steps <= 150

@@ -40,6 +40,7 @@ def assert_matches_one_device(path):
             np.testing.assert_allclose(results[name], truth, atol=1e-9, rtol=0, err_msg=name)
 
 
+@pytest.mark.exhaustive
 def test_four_devices(tmp_path):
     assert spawn("on_four_devices", tmp_path / "out.npz").wait() == 0
     assert_matches_one_device(tmp_path / "out.npz")

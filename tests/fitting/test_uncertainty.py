@@ -88,6 +88,7 @@ def test_shared_and_frozen_parameters():
     assert_allclose(flat(held.standard_errors()), [truth[0], 0, 0, *truth[1:]], rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_weights_count_rows():
     weighted = ig.fit(POISSONS, NOTICES, weights=NOTICE_DAYS, prior=None)
     plain = ig.fit(POISSONS, np.repeat(NOTICES, NOTICE_DAYS), prior=None)

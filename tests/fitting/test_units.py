@@ -28,6 +28,7 @@ def test_weights_that_are_shares_scale_the_default_prior():
     np.testing.assert_allclose(fit.params["covariance"], plain.params["covariance"], rtol=1e-8)
 
 
+@pytest.mark.exhaustive
 def test_data_as_people_hold_them():
     x = np.append(quantiles(50), 6 + quantiles(50))
     mean = ig.fit(SCALAR, x).params["mean"]

@@ -25,6 +25,7 @@ def bregman(p, q):
 @pytest.mark.parametrize(
     "divergence, delta", [(lambda p, q: bregman(q, p), 1), (bregman, 0)], ids=["kl", "bregman"]
 )
+@pytest.mark.sampled(2)
 def test_a_divergence_gives_the_metric_and_both_connections(divergence, delta):
     manifold = ig.Manifold.from_divergence(divergence, 2, delta=delta)
     assert_same_geometry(manifold, GAMMA, P, 1e-10)

@@ -30,6 +30,7 @@ def test_far_pairs_of_plane_normals():
         np.testing.assert_allclose(both_ways(family, *ends), truth, rtol=3e-7)
 
 
+@pytest.mark.exhaustive
 def test_random_far_normals_from_psi_alone():
     rng = np.random.default_rng(0)
     mean, width = rng.uniform(-30, 30, (2, 200)), 10 ** rng.uniform(-2, 2, (2, 200))
@@ -80,6 +81,7 @@ CLOSED = [
 
 
 @pytest.mark.parametrize("family", CLOSED, ids=lambda family: family.name)
+@pytest.mark.sampled(2)
 def test_a_closed_form_solves_the_eikonal_equation_and_starts_as_the_metric(family):
     """A function that is 0 at q and has a gradient of unit length is the distance from q."""
 
@@ -125,6 +127,7 @@ def test_pairwise_distances():
     np.testing.assert_allclose(family.pairwise_distances(points, points[:3]), truth[:, :3])
 
 
+@pytest.mark.exhaustive
 def test_float32_and_an_empty_batch_in_the_solver():
     family, ends = families.Gamma(), np.float32([gamma(0.2, 0.01), gamma(50, 100)])
     distance = family.distance(*ends)

@@ -60,6 +60,7 @@ def test_the_other_projection_on_a_flat_target():
 
 
 @pytest.mark.parametrize("project", [e_project, m_project])
+@pytest.mark.sampled(2)
 def test_curved_projections_match_the_closed_form_at_any_scale(project):
     mean, variance = np.array([[1.0, 3e4, 2e-4, -1.0, 50], [2.0, 1e8, 1e-9, 3.0, 0.01]])
     result = project(normal(mean, variance).T, Curved(NORMAL, proportional, 1.0))
@@ -106,6 +107,7 @@ def test_constraints_that_leave_one_point():
     assert_allclose(m_project(normal(0, 1), MFlat(NORMAL, np.eye(2), [1, 3])).point, normal(1, 2), rtol=1e-12)
 
 
+@pytest.mark.exhaustive
 def test_derivatives_are_implicit():
     def curved(mean):
         return m_project(jnp.array([mean / 2, -0.25]), Curved(NORMAL, proportional, 1.0)).coordinates[0]

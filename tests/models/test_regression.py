@@ -124,6 +124,7 @@ def test_dispersion_is_by_maximum_likelihood(family, peer, name, law):
         assert_allclose(fit(ig.Regression(family), y * scale, x).predict(x), truth.mu * scale, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 def test_categorical_matches_statsmodels():
     rng, x, _ = simulated()
     y = np.argmax(x @ rng.normal(size=(3, 3)) + rng.gumbel(size=(len(x), 3)), 1)
@@ -136,6 +137,7 @@ def test_categorical_matches_statsmodels():
         fit(ig.Regression(families.Categorical(3)), np.where(x[:, 1] > 1, 2, y % 2), x)
 
 
+@pytest.mark.exhaustive
 def test_own_psi_with_a_bounded_domain():
     def psi(theta):
         return jax.scipy.special.gammaln(theta[0] + 1) - (theta[0] + 1) * jnp.log(-theta[1])
@@ -167,6 +169,7 @@ def test_units_of_the_covariates_do_not_matter(scale, shift):
     )
 
 
+@pytest.mark.exhaustive
 def test_partial_separation():
     x, y = design(CELLS[0]), CELLS[1]
     with pytest.warns(ig.FitWarning, match="separation"):
@@ -247,6 +250,7 @@ def _half_square(beta):
     return beta @ beta / 2
 
 
+@pytest.mark.exhaustive
 def test_firth_for_other_families():
     rng, x, predictor = simulated(rows=12)
     y = predictor + rng.normal(size=12)
@@ -261,6 +265,7 @@ def test_firth_for_other_families():
     )
 
 
+@pytest.mark.exhaustive
 def test_large_fits_take_few_passes_and_see_rare_columns():
     x, y = binary(rows=60_000, columns=11)
     result, truth = fit(LOGISTIC, y, x), sm.Logit(y, x).fit(disp=False)

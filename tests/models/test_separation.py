@@ -115,6 +115,7 @@ def test_it_beats_fastica(decibels, share):
     assert ours < share * theirs and our_sources < their_sources
 
 
+@pytest.mark.exhaustive
 def test_the_factorised_step_is_near_the_exact_one(noisy):
     x, _, mixing, exact = noisy
     fit = fitted(SourceSeparation(4, method="factorised"), x)
@@ -136,6 +137,7 @@ def test_the_factorised_density_integrates_to_one():
     assert_allclose(np.exp(fit.log_prob(grid)).sum() * np.linalg.det(root) * (axis[1] - axis[0]) ** 2, 1, atol=1e-4)
 
 
+@pytest.mark.exhaustive
 def test_many_sources_take_the_factorised_step():
     x, _, mixing = problem(0, 16, 32, 10_000, 10, ("laplace", "bimodal"))
     fit = fitted(SourceSeparation(16), x)
@@ -153,6 +155,7 @@ def test_three_sparse_sources_from_two_sensors(seed):
 
 
 @pytest.mark.parametrize("seed", [5, 9])
+@pytest.mark.sampled(2)
 def test_two_columns_five_degrees_apart_are_told_apart(seed):
     x, _, mixing = problem(seed, 3, 2, 5000, 30, ("sparse",))
     assert angles(fitted(SourceSeparation(3), x).params["mixing"], mixing).max() < 1.5
@@ -170,6 +173,7 @@ def test_one_noisy_channel(pair):
     assert matched_cosines(rescaled.posterior(x * units), fit.posterior(x)).min() > 1 - 1e-8
 
 
+@pytest.mark.exhaustive
 def test_each_source_has_its_own_number_of_components(pair):
     sources, noise, gaussian, mixing = pair
     x = np.column_stack([gaussian[:, 0], np.sign(sources[:, 0]) + 0.2 * gaussian[:, 1]]) @ mixing.T + 0.2 * noise

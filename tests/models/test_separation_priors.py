@@ -63,6 +63,7 @@ def x():
 
 
 @pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.sampled(2)
 def test_the_prior_is_that_of_the_complete_data(noise):
     model, reference = separation(noise), TRUTH | NOISES[noise]
     params = nudged(reference)

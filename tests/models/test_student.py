@@ -66,6 +66,7 @@ def test_given_degrees_and_a_prior():
 
 
 @pytest.mark.parametrize("missing", [0, 0.2])
+@pytest.mark.sampled(2)
 def test_a_multivariate_fit_is_a_stationary_point_of_scipys_density(missing):
     x = stats.multivariate_t([1, 2, 3], SCATTER, df=4, seed=1).rvs(300)
     x[np.random.default_rng(0).random(x.shape) < missing] = np.nan
@@ -89,6 +90,7 @@ def test_a_multivariate_fit_is_a_stationary_point_of_scipys_density(missing):
     assert_allclose(slopes, 0, atol=2e-4)
 
 
+@pytest.mark.exhaustive
 def test_a_mixture_resists_outliers_units_and_collapse():
     model = ig.Mixture(StudentT(), 2)
     x = np.round(np.hstack([draws(2, 350), 12 + 0.5 * draws(3, 200, 1), 1e7]) * 4096) / 4096

@@ -64,6 +64,7 @@ def test_heavy_tails_beyond_floating_point_are_integrated_exactly():
 
 
 @pytest.mark.parametrize(("family", "c"), [(f.Gamma(), 1.0), (from_psi("gamma"), 4.0)])
+@pytest.mark.sampled(2)
 def test_gamma_family_with_its_ridge_and_its_tail_at_small_shapes(family, c):
     def over_shapes(log_shape):  # with the rate integrated out, around Gamma(2, 1)
         a = np.exp(log_shape)

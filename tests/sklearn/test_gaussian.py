@@ -99,6 +99,7 @@ def test_weights_count_rows_and_empty_rows_do_not():
 @pytest.mark.parametrize(
     "third, cause", [(np.full(400, 7), "column 2 is constant"), (B.sum(1), "linearly dependent")]
 )
+@pytest.mark.sampled(2)
 def test_singular_columns_are_named_and_still_fitted(third, cause, scale):
     x = np.column_stack([B, third]) * scale
     with pytest.warns(ig.FitWarning) as caught:
@@ -118,6 +119,7 @@ def test_draws_follow_their_components():
     assert_array_equal(model.sample(9000)[0], x)
 
 
+@pytest.mark.exhaustive
 def test_pipelines_searches_and_pickles():
     search = GridSearchCV(
         make_pipeline(StandardScaler(), GaussianMixture()),
@@ -152,6 +154,7 @@ def test_too_few_steps_raise_scikit_learns_warning():
         assert not GaussianMixture(2, max_iter=2).fit(OVERLAPPING).converged_
 
 
+@pytest.mark.exhaustive
 def test_new_settings_and_row_counts_do_not_compile():
     def fit(seed):
         prior = ig.Prior(
