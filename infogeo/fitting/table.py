@@ -52,7 +52,7 @@ def _as_field(value: Any, name: str) -> Any:
         return np.where(np.ma.getmaskarray(value), np.nan, as_array(value.data, name))
     if hasattr(value, "toarray"):
         raise TypeError(f"{name} is a sparse matrix, and a dense array is required. Pass its `.toarray()`.")
-    if type(value) is np.ndarray and value.dtype in (np.int64, np.uint64) and value.ndim and value.size:
+    if type(value) is np.ndarray and value.dtype.kind in "iu" and value.ndim and value.size:
         _require_resolved_columns(value.reshape(len(value), -1), name)
     is_sliceable = isinstance(getattr(value, "dtype", None), np.dtype) and not hasattr(value, "index")
     if isinstance(value, jax.Array) or (is_sliceable and value.dtype.kind in "biuf"):
