@@ -15,7 +15,7 @@ from infogeo.numerics.module import Internal
 from infogeo.priors.prior import penalty
 
 _FLOOR = 1e-9  # the most that the floor counts for, in observations
-_MOST_COPIES = 3  # rows that are repeated more than this are a point mass, or rounded
+_HEAVIEST = 3  # the most by which repeats multiply the tail, so that it does not hide a point mass
 
 
 class Pull(Internal):
@@ -70,7 +70,7 @@ class Fading(Pull):
         strength = fade * (max(1, family.columns / 2) if isinstance(family, FullNormal) else 1)
         # The tail outweighs `dim` rows, which is too few where a row comes several times.
         copies = repeats(sample)
-        heavier = jnp.clip(2 * jnp.where(copies < 1, copies / unit, copies) - 1, 1, _MOST_COPIES)
+        heavier = jnp.clip(2 * jnp.where(copies < 1, copies / unit, copies) - 1, 1, _HEAVIEST)
         tail = Conjugate(whole, strength, one - 2 / (family.dim * heavier))
         if not family._movable.any():
             return cls(tail, Conjugate(whole, _FLOOR * one, one), unit)
