@@ -26,6 +26,11 @@ from infogeo.numerics.status import Status
 _LOG_2PI = math.log(2 * math.pi)
 
 
+def _pick(array: Array, places: np.ndarray) -> Array:
+    """`array[places]`, which would trace several more operations, to wrap negative places around."""
+    return jnp.take(array, places.astype(np.int32), 0, mode="clip")
+
+
 class Gaussian(NamedFamily):
     """What the normal families share. The "spread" is the variance or the covariance."""
 
@@ -270,18 +275,22 @@ class FullNormal(Gaussian):
 
     def _cross(self, a: Array, b: Array) -> Array:
         rows, columns = self._pairs
-        return a[rows] * b[columns]
+        return _pick(a, rows) * _pick(b, columns)
+
+    def _triangle(self, matrix: Array) -> Array:
+        """The entries of a matrix that go with the quadratic statistic."""
+        return _pick(matrix.reshape(-1), np.flatnonzero(np.tri(self.size)))
 
     def _spread(self, central: Array) -> Array:
         place = np.zeros((self.size, self.size), np.int32)
         place[self._pairs] = np.arange(len(central))
-        return central[np.maximum(place, place.T)]
+        return _pick(central, np.maximum(place, place.T))
 
     def _precision(self, theta: Array) -> Array:
-        return self._spread(theta[self.size :]) * (-1 - np.eye(self.size, dtype=theta.dtype))
+        return self._spread(theta[self.size :] * -(1 + np.equal(*self._pairs)).astype(theta.dtype))
 
     def _pack(self, precision: Array) -> Array:
-        return (precision / (-1 - np.eye(self.size, dtype=precision.dtype)))[self._pairs]
+        return self._triangle(precision) * (np.equal(*self._pairs) / 2 - 1).astype(precision.dtype)
 
     def _invert(self, spread: Array) -> tuple[Array, Array]:
         return invert(spread)
@@ -306,7 +315,7 @@ class FullNormal(Gaussian):
     def _unconstrain(self, theta: Array) -> Array:
         root = jnp.linalg.cholesky(self._precision(theta))
         entries = jnp.tril(root, -1) + jnp.diag(jnp.log(jnp.diagonal(root)))
-        return jnp.concatenate([theta[: self.size], entries[self._pairs]])
+        return jnp.concatenate([theta[: self.size], self._triangle(entries)])
 
     def _natural(self, **params: Array) -> Array:
         covariance = params["covariance"]
@@ -321,12 +330,12 @@ class FullNormal(Gaussian):
         covariance, log_det = invert(self._precision(theta))
         mean = covariance @ theta[: self.size]
         psi = (theta[: self.size] @ mean - log_det + self.size * _LOG_2PI) / 2
-        return psi, jnp.concatenate([mean, covariance[self._pairs] + self._cross(mean, mean)])
+        return psi, jnp.concatenate([mean, self._triangle(covariance) + self._cross(mean, mean)])
 
     def _covariance_times(self, theta: Array, eta: Array, v: Array) -> Array:
         mean, covariance, change = eta[: self.size], self._spread(self._central(eta)), self._precision(v)
         shift = covariance @ (v[: self.size] - change @ mean)
-        stretch = -(covariance @ change @ covariance)[self._pairs]
+        stretch = -self._triangle(covariance @ change @ covariance)
         return jnp.concatenate([shift, stretch + self._cross(shift, mean) + self._cross(mean, shift)])
 
     def _distance(self, p: Array, q: Array) -> Array:
@@ -346,7 +355,8 @@ class FullNormal(Gaussian):
         # One product of two gathers of (1, x) fuses into one loop, which a concatenation would not.
         z = jnp.concatenate([jnp.ones_like(z[:1]), jnp.where(jnp.isnan(z), 0, z) if gaps else z])
         rows, columns = self._pairs
-        return z[np.append(np.arange(self.size), rows) + 1] * z[np.append(np.zeros(self.size, int), columns + 1)]
+        left, right = np.append(np.arange(self.size), rows) + 1, np.append(np.zeros(self.size, int), columns + 1)
+        return _pick(z, left) * _pick(z, right)
 
     def _dot_statistics(self, theta: Array, z: Array, gaps: bool = False) -> Array:
         z = jnp.where(jnp.isnan(z), 0, z) if gaps else z
@@ -354,7 +364,7 @@ class FullNormal(Gaussian):
 
     def _sum_statistics(self, weights: Array, z: Array, gaps: bool = False) -> Array:
         z = jnp.where(jnp.isnan(z), 0, z) if gaps else z
-        return jnp.concatenate([z @ weights, ((z * weights) @ z.T)[self._pairs]])
+        return jnp.concatenate([z @ weights, self._triangle((z * weights) @ z.T)])
 
     def _block(self, spread: Array, kept: Array) -> Array:
         return jnp.where(kept & kept[:, None], spread, jnp.eye(self.size, dtype=spread.dtype))

@@ -265,7 +265,7 @@ class ComplexNormal(Restriction):
         turned = jnp.concatenate([-mean[len(mean) // 2 :], mean[: len(mean) // 2]])
         # The second moments of the circular normal with these statistics.
         circular = self._as_real(*self._hermitian(-eta)) + jnp.outer(mean, mean) - jnp.outer(turned, turned)
-        whole = jnp.concatenate([mean, circular[self.family._pairs] / 2])
+        whole = jnp.concatenate([mean, self.family._triangle(circular) / 2])
         theta, status = self.family._legendre(whole, self._embed(start))
         return Root(self._read(theta), status)
 

@@ -107,7 +107,7 @@ class Wishart(NamedFamily):
         return jnp.append(first, self._centred._natural(covariance=params["scale"]))
 
     def _statistic(self, x: Array) -> Array:
-        return jnp.append(invert(x).log_det, x[self._normal._pairs])
+        return jnp.append(invert(x).log_det, self._normal._triangle(x))
 
     def _supports(self, x: Array) -> Array:
         widths = jnp.sqrt(jnp.diagonal(x))

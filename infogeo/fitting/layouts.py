@@ -42,7 +42,7 @@ def default_device() -> Device:
     if jax.default_backend() != "cpu":
         return Device(2**28, (1024, 2**19), 2**31, 2, True)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return Device(2**18, (256, 2048), 2**23, cores, False)
+    return Device(2**18, (128, 2048), 2**23, cores, False)
 
 
 class SlicedRows(Rows):

@@ -25,6 +25,9 @@ _GOLDEN = (5**0.5 - 1) / 2
 
 class Sample(NamedTuple):
     source: DeviceSource
+    """For passes."""
+    rows: Rows
+    """The same rows with no room to spare, for work on all of them at once."""
     whole: bool
     """Whether it holds all the rows, with their weights."""
     size: Size
@@ -32,10 +35,6 @@ class Sample(NamedTuple):
     """How many rows differ, if it holds them all. Traced, they are counted only up to the number of components."""
     minor: bool = False
     """Whether it is so small a share of the rows that the time spent on it does not count."""
-
-    @property
-    def rows(self) -> Rows:
-        return self.source.rows
 
 
 def _positions(count: int) -> np.ndarray:
@@ -114,7 +113,7 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
         rows = source.resident
         assert isinstance(source, DeviceSource) and isinstance(rows, SlicedRows)
         if rows.table.rows <= capacity:
-            return Sample(source, True, survey.size, _count_distinct(rows, getattr(model, "components", 1)))
+            return Sample(source, rows, True, survey.size, _count_distinct(rows, getattr(model, "components", 1)))
         weights = rows.flat().weights
         chosen = jnp.searchsorted(
             jnp.cumsum(weights)[:-1], _positions(capacity).astype(weights.dtype) * survey.weight
@@ -122,7 +121,7 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
         drawn = SlicedRows(
             rows.table.map(lambda field: field[chosen])._replace(weights=None), rows.dtype, rows.block_rows
         )
-        return Sample(DeviceSource(layout, precision, drawn), False, Size(capacity * one, one), None)
+        return Sample(DeviceSource(layout, precision, drawn), drawn, False, Size(capacity * one, one), None)
 
     whole = bool(survey.rows <= capacity)
     with np.errstate(invalid="ignore"):
@@ -134,7 +133,8 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
     size = survey.size if whole else Size(table.weights.sum() * one, one)
     size = Size(*(np.asarray(number, precision.dtype) for number in size))
     return Sample(
-        DeviceSource(layout, precision, rows),
+        DeviceSource(layout, precision, rows) if whole else source.companion(table, rows),
+        rows,
         whole,
         size,
         table.rows if whole else None,

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,7 @@ from infogeo.numerics.precision import Precision
 SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
 _SINGLE_WEIGHTS = 1e-15, 1e15  # where float32 can still sum their squares
 _THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
+_SHARED_WORK = 2**22  # rows × width below which threads save less than returning to the host at each step costs
 
 
 @dataclasses.dataclass(eq=False)
@@ -42,7 +44,11 @@ class Source:
 
     def total(self, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
         """The sum over all rows of the compiled `function(*arguments, rows)`."""
-        return function(*arguments, self.resident)
+        raise NotImplementedError
+
+    def companion(self, sample: Table, rows: Rows) -> "DeviceSource":
+        """The source of a sample of these rows, which `rows` holds. Where it can, it needs no programs of its own."""
+        return DeviceSource(self.layout, self.precision, rows)
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         """The rows that this process holds, in parts, each with the index of its first row."""
@@ -54,14 +60,19 @@ class DeviceSource(Source):
     """Rows that are traced, or already on accelerators or on several devices."""
 
     rows: Rows
+    by_steps: bool = False
+    """Whether each step returns to the host."""
 
     @property
     def is_small(self) -> bool:
         return not isinstance(self.rows, SlicedRows)
 
     @property
-    def resident(self) -> Rows:
-        return self.rows
+    def resident(self) -> Rows | None:
+        return None if self.by_steps else self.rows
+
+    def total(self, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
+        return function(*arguments, self.rows)
 
     def tables(self) -> Iterator[tuple[int, Table]]:
         assert isinstance(self.rows, SlicedRows)
@@ -115,9 +126,8 @@ class HostSource(Source):
         """Even pieces of whole blocks, as many as keeps every worker busy to the end."""
         device, (block_rows, capacity) = default_device(), self._piece_shape
         blocks = -(-chunk.rows // block_rows)
-        workers = (
-            1 if device.compiled_steps else np.clip(chunk.rows * self.width // _THREAD_WORK, 1, device.workers)
-        )
+        work = chunk.rows * self.width
+        workers = 1 if device.compiled_steps or work < _SHARED_WORK else min(work // _THREAD_WORK, device.workers)
         pieces = min(blocks, -(-blocks // (capacity * workers)) * workers)
         ends = [min(chunk.rows, int(blocks * index // pieces) * block_rows) for index in range(1, pieces + 1)]
         return list(zip([0, *ends], ends, strict=False))
@@ -131,8 +141,14 @@ class HostSource(Source):
 
     @property
     def resident(self) -> Rows | None:
-        is_one = self.in_memory and default_device().compiled_steps and len(self._pieces) == 1
-        return self._pieces[0] if is_one else None
+        return self._pieces[0] if self.in_memory and len(self._pieces) == 1 else None
+
+    def companion(self, sample: Table, rows: Rows) -> DeviceSource:
+        if default_device().compiled_steps:  # whose blocks are far larger than a sample
+            return super().companion(sample, rows)
+        if sample.rows <= math.prod(self._piece_shape):
+            rows = self._pack(sample._replace(weights=None) if self.first.weights is None else sample)
+        return DeviceSource(self.layout, self.precision, rows, by_steps=self.resident is None)
 
     def total(self, function: Callable[..., PyTree], *arguments: Any) -> PyTree:
         if not self.in_memory:

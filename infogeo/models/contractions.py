@@ -10,11 +10,12 @@ from jax import Array
 from jaxtyping import PyTree
 
 from infogeo.families.exponential import ExponentialFamily
-from infogeo.families.normal import FullNormal
+from infogeo.families.normal import DiagonalNormal, FullNormal
 
 WIDE = 96  # columns beyond which a block of a full normal's T is too large to form
 _BY_ROWS = 48  # columns from which transposing a block costs more than it gains
 _PANEL = 32
+_FEW = 4
 
 Measure = Callable[[Array], Array]
 
@@ -32,10 +33,16 @@ class Contraction(NamedTuple):
 
 def by_features(family: ExponentialFamily, thetas: Array, measure: Measure, gaps: bool) -> Contraction:
     """T with the rows last, so that a few columns still vectorise."""
-    return Contraction(
-        lambda x: thetas @ family._statistics(measure(x), gaps),
-        lambda x, weights: weights @ family._statistics(measure(x), gaps).T,
-    )
+
+    def statistics(x: Array) -> Array:
+        return family._statistics(measure(x), gaps)
+
+    # A product first copies its right side, which should be the smaller one, unless that would be mostly padding.
+    if _FEW <= len(thetas) < family.dim:
+        return Contraction(
+            lambda x: thetas @ statistics(x), lambda x, weights: statistics(x) @ weights.T, jnp.transpose
+        )
+    return Contraction(lambda x: thetas @ statistics(x), lambda x, weights: weights @ statistics(x).T)
 
 
 def _by_rows(family: ExponentialFamily, thetas: Array, measure: Measure) -> Contraction:
@@ -45,6 +52,16 @@ def _by_rows(family: ExponentialFamily, thetas: Array, measure: Measure) -> Cont
         return jax.vmap(lambda row: family._statistics(measure(row[:, None]))[:, 0])(x.T)
 
     return Contraction(lambda x: (statistics(x) @ thetas.T).T, lambda x, weights: weights @ statistics(x))
+
+
+def _by_powers(family: DiagonalNormal, thetas: Array, measure: Measure) -> Contraction:
+    """x and x² apart, since joining them costs as much as their products with a few points."""
+    linear, quadratic = thetas[:, : family.size], thetas[:, family.size :]
+    return Contraction(
+        lambda x: linear @ measure(x) + quadratic @ measure(x) ** 2,
+        lambda x, weights: (weights @ measure(x).T, weights @ measure(x).T ** 2),
+        jnp.hstack,
+    )
 
 
 def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contraction:
@@ -74,7 +91,7 @@ def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contracti
 
     def packed(sums: PyTree) -> Array:
         lines = [jnp.pad(panel, ((0, 0), (0, size - panel.shape[1]))).reshape(count, -1, size) for panel in sums[1]]
-        return jnp.concatenate([sums[0], jnp.concatenate(lines, 1)[:, *family._pairs]], 1)
+        return jnp.concatenate([sums[0], jax.vmap(family._triangle)(jnp.concatenate(lines, 1))], 1)
 
     return Contraction(dot, sums, packed)
 
@@ -82,13 +99,12 @@ def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contracti
 def fastest(family: ExponentialFamily, thetas: Array, measure: Measure) -> Contraction:
     """The best contraction for complete rows."""
     columns = family.columns
-    if not isinstance(family, FullNormal):
-        return (
-            _by_rows(family, thetas, measure)
-            if columns >= _BY_ROWS
-            else by_features(family, thetas, measure, False)
-        )
-    # Forming T costs about as much as its products with a fifth as many points as there are columns.
-    if columns > min(WIDE, max(16, 5 * len(thetas))):
-        return _by_panels(family, thetas, measure)
+    if isinstance(family, FullNormal):
+        # Forming T costs about as much as its products with a fifth as many points as there are columns.
+        if columns > min(WIDE, max(15, 5 * len(thetas))):
+            return _by_panels(family, thetas, measure)
+    elif isinstance(family, DiagonalNormal) and len(thetas) < 4 * columns:
+        return _by_powers(family, thetas, measure)
+    elif columns >= _BY_ROWS:
+        return _by_rows(family, thetas, measure)
     return by_features(family, thetas, measure, False)

@@ -140,11 +140,9 @@ class FamilyModel(Model):
 
         def statistics(block: Block, weights: Array) -> PyTree:
             observed = sums(block.x, weights)
-            return (
-                jax.vmap(self._filled, (0, 0, None, 0))(thetas, weights, measure(block.x), observed)
-                if gaps
-                else observed
-            )
+            if not gaps:
+                return observed
+            return jax.vmap(self._filled, (0, 0, None, 0))(thetas, weights, measure(block.x), packed(observed))
 
         def move_home(one: Placed, sums: Array, count: Array, cancellation: Array) -> Array:
             eta = family._move_expectation(sums / jnp.where(count > 0, count, 1), common.within(one.frame))
@@ -154,7 +152,7 @@ class FamilyModel(Model):
         return Form(
             log_prob,
             statistics,
-            lambda sums, counts: jax.vmap(move_home)(stack, packed(sums), counts, cancellation),
+            lambda sums, counts: jax.vmap(move_home)(stack, sums if gaps else packed(sums), counts, cancellation),
         )
 
     def with_form(self, stack: Placed, use: Callable[[Form], Any], local: bool = False) -> Any:

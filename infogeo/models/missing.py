@@ -65,7 +65,9 @@ def expected_sums(
     places, means, covariances, _ = _conditional(family, theta, z, most)
     spread = jnp.zeros((family.size,) * 2, z.dtype).at[places[:, None], places].add(covariances * weights)
     return (
-        family._sum_statistics(weights, _completed(z, places, means)).at[family.size :].add(spread[family._pairs])
+        family._sum_statistics(weights, _completed(z, places, means))
+        .at[family.size :]
+        .add(family._triangle(spread))
     )
 
 

@@ -40,7 +40,10 @@ def _by_elimination(matrix: Array) -> Inverse:
 
 
 def _by_panels(matrix: Array) -> Inverse:
-    """Cholesky's elimination on [matrix | I], a panel of rows at a time, which leaves the root's inverse."""
+    """Cholesky's elimination on [matrix | I], a panel of rows at a time, which leaves the root's inverse.
+
+    The columns of I take the place of the matrix's own as those are cleared.
+    """
     size = -(-len(matrix) // _PANEL) * _PANEL
     identity, within = jnp.eye(size, dtype=matrix.dtype), jnp.arange(_PANEL)[:, None]
 
@@ -52,13 +55,15 @@ def _by_panels(matrix: Array) -> Inverse:
         start = index * _PANEL
         corner = jax.lax.dynamic_slice(rows, (start, start), (_PANEL, _PANEL))
         cleared = jax.lax.fori_loop(0, _PANEL, clear_column, jnp.hstack([corner, identity[:_PANEL, :_PANEL]]))
+        rows = jax.lax.dynamic_update_slice_in_dim(
+            rows, jax.lax.dynamic_slice_in_dim(identity, start, _PANEL, 1), start, 1
+        )
         panel = cleared[:, _PANEL:] @ jax.lax.dynamic_slice_in_dim(rows, start, _PANEL)
-        below = jnp.where(jnp.arange(size) >= start + _PANEL, panel[:, :size], 0)
+        below = jnp.where(jnp.arange(size) >= start + _PANEL, panel, 0)
         return jax.lax.dynamic_update_slice_in_dim(rows - below.T @ panel, panel, start, 0)
 
     padded = jax.lax.dynamic_update_slice(identity, matrix, (0, 0))
-    rows = jax.lax.fori_loop(0, size // _PANEL, clear_panel, jnp.hstack([padded, identity]))
-    whitening = rows[: len(matrix), size : size + len(matrix)]
+    whitening = jnp.tril(jax.lax.fori_loop(0, size // _PANEL, clear_panel, padded))[: len(matrix), : len(matrix)]
     return Inverse(whitening.T @ whitening, -2 * jnp.log(jnp.diagonal(whitening)).sum())
 
 
