@@ -29,7 +29,7 @@ class Domain(constraints.Constraint):
         self.manifold, self.chart = manifold, chart
 
     def __call__(self, x: Any) -> Array:
-        return map_points(_like(self.manifold, x)._contains, jnp.asarray(x))
+        return _like(self.manifold, x)._contains_each(jnp.asarray(x))
 
     def feasible_like(self, prototype: Any) -> Array:
         return Constrain(self.manifold, self.chart)(jnp.zeros_like(prototype))

@@ -17,6 +17,7 @@ from infogeo.families.exponential import NamedFamily
 from infogeo.families.frame import Frame
 from infogeo.families.round_geodesics import hyperbolic_length, hyperbolic_point
 from infogeo.geometry.manifold import Path, is_exactly
+from infogeo.numerics.box_muller import standard_normal
 from infogeo.numerics.detached import detached
 from infogeo.numerics.linalg import invert
 from infogeo.numerics.newton import Root
@@ -156,9 +157,8 @@ class Gaussian(NamedFamily):
     def _sample_each(self, key: Array, thetas: Array, labels: Array) -> Array:
         """A draw from each labelled point, shape (labels, columns)."""
         means, spreads = jax.vmap(self._moments)(thetas)
-        return means[labels] + self._coloured(
-            jax.random.normal(key, (len(labels), self.size), means.dtype), spreads, labels
-        )
+        noise = standard_normal(key, (len(labels), self.size), means.dtype)
+        return means[labels] + self._coloured(noise, spreads, labels)
 
     def _coloured(self, noise: Array, spreads: Array, labels: Array) -> Array:
         return noise * jnp.sqrt(spreads).reshape(len(spreads), -1)[labels]
@@ -268,6 +268,10 @@ class FullNormal(Gaussian):
     @property
     def example(self) -> np.ndarray:
         return np.append(np.zeros(self.size), -np.eye(self.size)[self._pairs] / 2 + 0.0)
+
+    @property
+    def dim(self) -> int:
+        return self.size * (self.size + 3) // 2
 
     @property
     def _pairs(self) -> tuple[np.ndarray, ...]:

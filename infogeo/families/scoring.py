@@ -1,5 +1,6 @@
 """Densities and draws of a family, broadcast over points and observations."""
 
+import functools
 import math
 from typing import Any
 
@@ -32,14 +33,14 @@ def _log_prob_each(owner: tuple[Any, bool | None], theta: Array, x: Array) -> Ar
     family, gaps = owner
 
     def by(density: Any) -> Array:
-        def one(theta: Array, x: Array) -> Array:
-            return poison(density(family, theta, x), family._contains(jax.lax.stop_gradient(theta)))
-
-        return map_items(one, {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)})
+        arrays, ranks = {"theta": theta, "x": x}, {"theta": 1, "x": len(family.event_shape)}
+        return map_items(functools.partial(density, family), arrays, ranks)
 
     if gaps is None:
-        return jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
-    return by(_with_gaps if gaps else _complete)
+        found = jax.lax.cond(jnp.isnan(x).any(), lambda: by(_with_gaps), lambda: by(_complete))
+    else:
+        found = by(_with_gaps if gaps else _complete)
+    return poison(found, jnp.broadcast_to(family._contains_each(theta), found.shape))
 
 
 def log_prob(family: Any, theta: Any, x: Any) -> Any:

@@ -14,7 +14,7 @@ from infogeo.fitting.packing import PackedRows, pack
 from infogeo.fitting.sources import is_on_host, table_precision
 from infogeo.fitting.survey import count_faults, gap_bound, refuse_first_fault
 from infogeo.fitting.table import Table
-from infogeo.fitting.threads import in_threads
+from infogeo.fitting.threads import rows_in_pieces
 from infogeo.models.model import Model
 from infogeo.models.rows import Block
 from infogeo.numerics.compiling import briefly_compiled
@@ -64,6 +64,16 @@ def _require_float32_reaches(params: PyTree) -> None:
             )
 
 
+def _refuse_nan(found: PyTree, start: int, wanted: str) -> None:
+    for leaf in jax.tree.leaves(found):
+        if np.isnan(leaf.min(initial=0)):
+            cause = "it is so far out that its density overflows"
+            cause += ", or a missing cell's family has no known mean" if wanted == "impute" else ""
+            raise ValueError(
+                f"Cannot compute `{wanted}` for row {start + np.argwhere(np.isnan(leaf))[0, 0]}: {cause}."
+            )
+
+
 def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str], missing: bool) -> PyTree:
     """The model's method `wanted`, of each row. Eagerly, a row that cannot be scored raises; traced, it is NaN.
 
@@ -98,17 +108,7 @@ def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: l
             found, usable = jax.tree.map(lambda leaf: np.asarray(leaf)[: piece.rows], found)
             if not usable.all():
                 refuse_first_fault(model, piece, start, precision, names)
+            _refuse_nan(found, start, wanted)
             return found
 
-        pieces = [
-            score_piece(0),
-            *in_threads(score_piece, range(0, table.rows, capacity * block_rows)[1:], precision),
-        ]
-        found = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces)
-        for leaf in jax.tree.leaves(found):
-            if np.isnan(leaf.min(initial=0)):
-                row = np.argwhere(np.isnan(leaf))[0, 0]
-                cause = "it is so far out that its density overflows"
-                cause += ", or a missing cell's family has no known mean" if wanted == "impute" else ""
-                raise ValueError(f"Cannot compute `{wanted}` for row {row}: {cause}.")
-        return found if precision.to_numpy else jax.tree.map(jnp.asarray, found)
+        return rows_in_pieces(score_piece, table.rows, capacity * block_rows, precision)

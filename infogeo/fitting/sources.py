@@ -47,7 +47,7 @@ class Source:
         raise NotImplementedError
 
     def companion(self, sample: Table, rows: Rows) -> "DeviceSource":
-        """The source of a sample of these rows, which `rows` holds. Where it can, it needs no programs of its own."""
+        """The source of a sample, which `rows` holds. Where it can, it shares this source's programs."""
         return DeviceSource(self.layout, self.precision, rows)
 
     def tables(self) -> Iterator[tuple[int, Table]]:

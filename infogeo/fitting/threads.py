@@ -7,6 +7,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import PyTree
 
 from infogeo.fitting.layouts import default_device
 from infogeo.numerics.precision import Precision
@@ -48,3 +51,17 @@ def in_threads(function: Callable[[Any], Any], items: Iterable[Any], precision: 
     finally:
         for future in pending:
             future.cancel()
+
+
+def rows_in_pieces(piece: Callable[[int], PyTree], count: int, size: int, precision: Precision) -> PyTree:
+    """Arrays of `count` rows, where `piece(start)` gives at least the next `size` that there are."""
+    first = piece(0)
+    whole = jax.tree.map(lambda leaf: np.empty((count, *leaf.shape[1:]), leaf.dtype), first)
+
+    def fill(start: int) -> None:
+        for out, leaf in zip(*map(jax.tree.leaves, (whole, piece(start) if start else first)), strict=True):
+            out[start : start + size] = np.asarray(leaf)[: min(size, count - start)]
+
+    fill(0)
+    collections.deque(in_threads(fill, range(size, count, size), precision), 0)
+    return whole if precision.to_numpy else jax.tree.map(jnp.asarray, whole)

@@ -61,6 +61,9 @@ class DuallyFlat(Manifold):
     def _contains(self, p: Array) -> Array:
         return self._given.contains(p)
 
+    def _contains_each(self, points: Array) -> Array:
+        return super()._contains_each(points) if self.potential is None else self.potential.contains_each(points)
+
     def _why_outside(self, p: np.ndarray) -> str:
         return self._given.why_outside(p)
 

@@ -9,7 +9,17 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry import boundary_problem, centers, flows
-from infogeo.geometry.pointwise import BASE, DELTA, POINT, SCALAR, VECTOR, as_delta, as_vectors, pointwise
+from infogeo.geometry.pointwise import (
+    BASE,
+    DELTA,
+    POINT,
+    SCALAR,
+    VECTOR,
+    as_delta,
+    as_vectors,
+    map_points,
+    pointwise,
+)
 from infogeo.geometry.potential import GivenPotential
 from infogeo.numerics.linalg import invert, regular_inverse
 from infogeo.numerics.module import Module
@@ -97,6 +107,10 @@ class Manifold(Module):
     def _contains(self, p: Array) -> Array:
         return jnp.isfinite(self._log_volume(p))
 
+    def _contains_each(self, points: Array) -> Array:
+        """`_contains` at each point of shape (..., dim)."""
+        return map_points(self._contains, jax.lax.stop_gradient(points))
+
     def _why_outside(self, p: np.ndarray) -> str:
         return "the metric is not finite and positive definite there"
 
@@ -130,10 +144,10 @@ class Manifold(Module):
                 "metric_product needs none, and natural_gradient, exp and sectional_curvature at most the metric."
             )
 
-    @pointwise(p=VECTOR)
+    @pointwise(p=VECTOR, batched=True)
     def contains(self, p: Array) -> Array:
         """Whether p is in the domain."""
-        return self._contains(p)
+        return self._contains_each(p)
 
     # The metric
 

@@ -152,7 +152,7 @@ def pointwise(
             result = apply(**arrays) if batched else map_items(apply, arrays, ranks)
             valid = jnp.ones(batch_shape(arrays, ranks), bool)
             for name in points:
-                valid &= map_points(manifold._contains, jax.lax.stop_gradient(arrays[name]))
+                valid &= manifold._contains_each(arrays[name])
             for name in bases if manifold._has_given_psi else ():
                 valid &= manifold._keeps_digits(arrays[name])
             return poison(result, valid) if points else result

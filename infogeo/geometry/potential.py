@@ -13,12 +13,13 @@ from infogeo.numerics.constants import trace_checked
 from infogeo.numerics.linalg import is_semidefinite
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable, evaluate, is_tracing
-from infogeo.numerics.rewriting import with_fast_gammaln
+from infogeo.numerics.rewriting import with_fast_functions
 from infogeo.numerics.rounding import least_accuracy, rounding_error
 
 _DENSE_CHECK = 64  # above this dimension, the Hessian at a point is probed along a few directions
 # Shares of the way to the example. They crowd where an edge would be crossed, and miss round numbers.
 _ON_THE_WAY = np.append(0, 0.93 * 0.43 ** np.arange(9, -1, -1))
+_BOX_DIM = 8  # up to this dimension, the corners of a box are few enough to stand in for many points
 MOST_EIGENVALUES = 2048  # the largest Hessian that is decomposed to explain a fault
 
 
@@ -54,11 +55,13 @@ def keeps_digits(mean: Callable[[Array], Array], product: Callable[[Array, Array
             return jnp.diagonal(jax.vmap(lambda v: product(theta, v))(jnp.eye(dim, dtype=theta.dtype)))
         return jnp.abs(jax.vmap(lambda v: product(theta, v))(_probes(theta, 3))).max(0)
 
-    def is_lost(theta: Array) -> Array:
-        return jnp.any(rounding_error(variances, theta) > tolerance * variances(theta))
+    allowed = tolerance * jax.vmap(variances)(flat)
+    doubtful = jnp.any(allowed < 100 * eps * (1 + jax.vmap(mean)(flat) ** 2), -1)
 
-    doubtful = jnp.any(tolerance * jax.vmap(variances)(flat) < 100 * eps * (1 + jax.vmap(mean)(flat) ** 2), -1)
-    lost = jax.lax.cond(doubtful.any(), lambda: doubtful & jax.vmap(is_lost)(flat), lambda: doubtful)
+    def look_into() -> Array:
+        return doubtful & jnp.any(jax.vmap(lambda theta: rounding_error(variances, theta))(flat) > allowed, -1)
+
+    lost = jax.lax.cond(doubtful.any(), look_into, lambda: doubtful)
     return ~lost.reshape(points.shape[:-1])
 
 
@@ -105,7 +108,7 @@ class GivenPotential(Module):
             raise ValueError(f"example = {self.example} is outside the domain: {self.why_outside(self.example)}.")
 
     def __call__(self, theta: Array) -> Array:
-        value = with_fast_gammaln(lambda theta: jnp.asarray(call_at(self.function, self.layout, theta)), theta)
+        value = with_fast_functions(lambda theta: jnp.asarray(call_at(self.function, self.layout, theta)), theta)
         if value.size != 1:
             raise ValueError(f"psi must return a scalar, but returns shape {value.shape}.")
         return value.reshape(()).astype(theta.dtype)
@@ -139,10 +142,40 @@ class GivenPotential(Module):
         values, gradients = jax.vmap(jax.value_and_grad(self))(theta + shares * way)
         slopes = (gradients * way).sum(1)
         errors = ((least_accuracy(theta.dtype) * jnp.abs(gradients) + 100 * eps) * jnp.abs(way)).sum(1)
-        return ~(jnp.isnan(values).any() | jnp.any(jnp.diff(slopes) < -(errors[1:] + errors[:-1])))
+        return jnp.isfinite(values).all() & ~jnp.any(jnp.diff(slopes) < -(errors[1:] + errors[:-1]))
+
+    def _each_joins_example(self, points: Array) -> Array:
+        """The domain is convex, so if the corners of the box around many points join the example, they all do."""
+        (count, dim), size = points.shape, 2**_BOX_DIM
+        if count <= size or dim > _BOX_DIM:
+            return jax.vmap(self.joins_example)(points)
+        corners = jnp.where(np.arange(size)[:, None] >> np.arange(dim) & 1, points.max(0), points.min(0))
+        # The corners are the first of equal groups, so that the check compiles once.
+        groups = jnp.vstack([corners, points, corners[: -count % size]]).reshape(-1, size, dim)
+
+        def check(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+            index, joined = carry
+            return index + 1, joined.at[index].set(jax.vmap(self.joins_example)(groups[index]))
+
+        def is_open(carry: tuple[Array, Array]) -> Array:
+            index, joined = carry
+            return (index == 0) | ((index < len(groups)) & ~joined[0].all())
+
+        joined = jax.lax.while_loop(is_open, check, (jnp.int32(0), jnp.ones(groups.shape[:2], bool)))[1]
+        return joined.reshape(-1)[size : size + count]
 
     def contains(self, theta: Array) -> Array:
-        """Whether ψ is finite, convex and rightly differentiated at θ, which is declared or joins the example."""
+        """Whether ψ is sound at θ, which is declared or joins the example."""
+        return self._is_sound(theta) & (self.joins_example(theta) if self.domain is None else self.declares(theta))
+
+    def contains_each(self, points: Array) -> Array:
+        """`contains` at each point of shape (..., dim)."""
+        flat = jax.lax.stop_gradient(points).reshape(-1, points.shape[-1])
+        within = self._each_joins_example(flat) if self.domain is None else jax.vmap(self.declares)(flat)
+        return (jax.vmap(self._is_sound)(flat) & within).reshape(points.shape[:-1])
+
+    def _is_sound(self, theta: Array) -> Array:
+        """Whether ψ is finite, convex and rightly differentiated at θ."""
         if theta.dtype == np.float64:
             trace_checked(self, theta.shape, "psi")
         (value, gradient), along = jax.linearize(jax.value_and_grad(self), theta)
@@ -156,8 +189,7 @@ class GivenPotential(Module):
             direction = _probes(theta, 1)[0]
             sound = direction @ (along(direction)[1] + slack * direction) >= 0
             sound &= self._is_continuous(theta, gradient, lambda step: along(step)[1])
-        within = self.joins_example(theta) if self.domain is None else self.declares(theta)
-        return within & jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
+        return jnp.isfinite(value) & jnp.isfinite(gradient).all() & sound
 
     def why_outside(self, theta: np.ndarray) -> str:
         declared, value, gradient, hessian = evaluate(_derivatives, self, theta)

@@ -37,12 +37,13 @@ def by_features(family: ExponentialFamily, thetas: Array, measure: Measure, gaps
     def statistics(x: Array) -> Array:
         return family._statistics(measure(x), gaps)
 
+    def dot(x: Array) -> Array:
+        return thetas @ statistics(x)
+
     # A product first copies its right side, which should be the smaller one, unless that would be mostly padding.
     if _FEW <= len(thetas) < family.dim:
-        return Contraction(
-            lambda x: thetas @ statistics(x), lambda x, weights: statistics(x) @ weights.T, jnp.transpose
-        )
-    return Contraction(lambda x: thetas @ statistics(x), lambda x, weights: weights @ statistics(x).T)
+        return Contraction(dot, lambda x, weights: statistics(x) @ weights.T, jnp.transpose)
+    return Contraction(dot, lambda x, weights: weights @ statistics(x).T)
 
 
 def _by_rows(family: ExponentialFamily, thetas: Array, measure: Measure) -> Contraction:

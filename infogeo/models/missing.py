@@ -64,11 +64,8 @@ def expected_sums(
         return observed + jax.grad(lambda theta: family._log_missing(theta, z) @ weights)(theta)
     places, means, covariances, _ = _conditional(family, theta, z, most)
     spread = jnp.zeros((family.size,) * 2, z.dtype).at[places[:, None], places].add(covariances * weights)
-    return (
-        family._sum_statistics(weights, _completed(z, places, means))
-        .at[family.size :]
-        .add(family._triangle(spread))
-    )
+    completed = family._sum_statistics(weights, _completed(z, places, means))
+    return completed.at[family.size :].add(family._triangle(spread))
 
 
 def singular_status(family: FullNormal, theta: Array, status: Array) -> Array:

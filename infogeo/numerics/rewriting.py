@@ -1,6 +1,5 @@
 """A user's JAX function, run with some of its operations replaced."""
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from infogeo.numerics.special import digamma
+from infogeo.numerics.logarithm import log, log1p
+from infogeo.numerics.special import log_abs_gamma
 
 Rule = Callable[[Any, list[Any]], Any]
 
@@ -38,23 +38,14 @@ def run_with(rule: Rule, closed: Any, arguments: list[Any], inside: tuple[str, .
     return list(map(read, program.outvars))
 
 
-@jax.custom_jvp
-def _gammaln(x: Array) -> Array:
-    return jax.lax.lgamma(x)
+_FASTER = {"lgamma": log_abs_gamma, "log": log, "log1p": log1p}
 
 
-@_gammaln.defjvp
-def _gammaln_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), positive = primals, primals[0] > 0
-    angle = math.pi * jnp.where(positive, 0.25, x - jnp.round(x))
-    reflection = jnp.where(positive, 0, math.pi * jnp.cos(angle) / jnp.sin(angle))
-    return _gammaln(x), (digamma(jnp.where(positive, x, 1 - x)) - reflection) * tangents[0]
-
-
-def with_fast_gammaln(function: Callable[[Array], Array], x: Array) -> Array:
-    """`function(x)`, with `special.polygamma` for the derivatives of its `gammaln`, since JAX's are slow."""
+def with_fast_functions(function: Callable[[Array], Array], x: Array) -> Array:
+    """`function(x)`, with its `gammaln` and logarithms replaced by ones that vectorise, as their derivatives do."""
 
     def rule(equation: Any, inputs: list[Any]) -> Any:
-        return _gammaln(*inputs) if equation.primitive.name == "lgamma" else bind(equation, inputs)
+        faster = _FASTER.get(equation.primitive.name)
+        return faster(*inputs) if faster and jnp.isrealobj(inputs[0]) else bind(equation, inputs)
 
     return run_with(rule, jax.make_jaxpr(lambda x: function(x))(x), [x])[0]

@@ -10,9 +10,10 @@ from jax import Array
 
 from infogeo.numerics.rewriting import bind, run_with
 
-_CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call")
+_CALLS = ("jit", "closed_call", "custom_vjp_call")
 _EXACT_ON_INTEGERS = {"add", "add_any", "sub", "mul", "reduce_sum", "dot_general"}
 _ROUNDED = _EXACT_ON_INTEGERS | {"div", "exp", "expm1", "log", "log1p", "logistic", "tanh", "sqrt", "pow"}
+_ROUNDED |= {"custom_jvp_call"}  # a special function, which counts as one operation
 
 
 def least_accuracy(dtype: Any) -> float:
@@ -28,15 +29,17 @@ def rounding_error(function: Callable[[Array], Array], x: Array) -> Array:
     def jittered(jitter: Array) -> Array:
         counter = itertools.count()
 
-        def rule(equation: Any, inputs: list[Any]) -> Any:
-            """Scale each rounded result by 1 + jitter · (a scrambled number near ±1)."""
-            name, result = equation.primitive.name, bind(equation, inputs)
+        def scaled(name: str, result: Array) -> Array:
+            """A rounded result times 1 + jitter · (a scrambled number near ±1)."""
             if name not in _ROUNDED or not jnp.issubdtype(result.dtype, jnp.floating):
                 return result
             places = jnp.arange(result.size, dtype=result.dtype).reshape(result.shape)
             error = jax.lax.stop_gradient(result) * jnp.cos(1.7 * places + next(counter) ** 2 * 0.618)
             exact = (name in _EXACT_ON_INTEGERS) & (result == jnp.round(result))
             return result + jnp.where(exact, 0, error) * jitter.astype(result.dtype)
+
+        def rule(equation: Any, inputs: list[Any]) -> Any:
+            return jax.tree.map(lambda result: scaled(equation.primitive.name, result), bind(equation, inputs))
 
         return run_with(rule, closed, [x], _CALLS)[0]
 

@@ -96,6 +96,35 @@ def _log_gamma_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array
     return log_gamma(*primals), digamma(*primals) * tangents[0]
 
 
+def sin_pi(x: Array) -> Array:
+    """sin πx for |x| ≤ ½, by a series, since XLA's own does not vectorise."""
+    square, series = (math.pi * x) ** 2, 0.0
+    for odd in range(21, 1, -2):
+        series = (1 / math.factorial(odd) - series) * square
+    return math.pi * x * (1 - series)
+
+
+@jax.custom_jvp
+def _reflection_slope(x: Array) -> Array:
+    """π cot πx where x ≤ 0, and 0 elsewhere."""
+    part = x - jnp.round(x)
+    return jnp.where(x > 0, 0, math.pi * sin_pi(0.5 - jnp.abs(part)) / sin_pi(part))
+
+
+_reflection_slope.defjvps(lambda tangent, slope, x: jnp.where(x > 0, 0, -(math.pi**2) - slope**2) * tangent)
+
+
+@jax.custom_jvp
+def log_abs_gamma(x: Array) -> Array:
+    """`gammaln`: log |Γ(x)| on the whole line."""
+    value = log_gamma(jnp.where(x > 0, x, 1 - x))
+    reflected = -log(jnp.abs(sin_pi(x - jnp.round(x))) / math.pi) - value
+    return jnp.where(jnp.isinf(x), jnp.inf, jnp.where(x > 0, value, reflected))
+
+
+log_abs_gamma.defjvps(lambda tangent, _, x: (digamma(jnp.where(x > 0, x, 1 - x)) - _reflection_slope(x)) * tangent)
+
+
 def stirling_error(x: Array) -> Array:
     """log Γ(x) minus Stirling's formula, without the cancellation at large x."""
     small = x < _SHIFT

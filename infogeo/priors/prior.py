@@ -231,7 +231,7 @@ class Prior(Module):
         """Whether its numbers are in range, which training may have changed."""
         if (points := self._points) is None:
             return self.strength >= 0
-        inside = map_points(home_of(self.family, points)._contains, jax.lax.stop_gradient(points))
+        inside = home_of(self.family, points)._contains_each(points)
         return inside.all() & (self.strength >= 0) & jnp.all(getattr(self.reference, "weights", 0) >= 0)
 
     def _require_reference(self) -> None:

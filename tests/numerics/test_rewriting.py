@@ -4,7 +4,7 @@ import mpmath
 import pytest
 from jax.scipy.special import gammaln
 
-from infogeo.numerics.rewriting import with_fast_gammaln
+from infogeo.numerics.rewriting import with_fast_functions
 
 
 @pytest.mark.parametrize("x", [-3.3, -0.5, 1e-4, 2.5, 1e6])
@@ -12,9 +12,9 @@ def test_derivatives_of_a_rewritten_function_on_the_whole_line(x):
     def function(x):  # with a nested jit and a custom derivative
         return jax.jit(gammaln)(x) + jnp.logaddexp(x, x)
 
-    second = jax.grad(jax.grad(lambda x: with_fast_gammaln(lambda x: gammaln(x), x)))
+    second = jax.grad(jax.grad(lambda x: with_fast_functions(lambda x: gammaln(x), x)))
     with jax.enable_x64(True):
-        value, slope = jax.value_and_grad(lambda x: with_fast_gammaln(function, x))(x)
+        value, slope = jax.value_and_grad(lambda x: with_fast_functions(function, x))(x)
         assert value == pytest.approx(float(mpmath.log(abs(2 * mpmath.gamma(x))) + x), rel=1e-12)
         assert slope == pytest.approx(float(mpmath.psi(0, x) + 1), rel=1e-9)
         assert second(x) == pytest.approx(float(mpmath.psi(1, x)), rel=1e-12)
