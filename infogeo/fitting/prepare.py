@@ -42,9 +42,9 @@ def _fit_pilots(model: Model, rows: Rows) -> list[Step]:
 
 
 @barely_compiled
-def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Size]) -> tuple[Model, list[Any]]:
+def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Any]) -> tuple[Model, list[Any]]:
     model = model.with_pilots(fits, rows)
-    return model, [model.default_prior(rows, size) for size in sizes]
+    return model, [size and model.default_prior(rows, size) for size in sizes]
 
 
 @barely_compiled
@@ -63,9 +63,7 @@ def host_block(rows: Rows) -> Block:
 
 def _refuse_unless_far_apart(model: Model, steps: list[Step], block: Block, names: list[str]) -> None:
     """Distant clusters have a fit even where rounding leaves none to a single normal across them."""
-    if not (
-        getattr(model, "components", 1) > 1 and isinstance(family_of(model), FullNormal) and varies_locally(block)
-    ):
+    if not (model.component_count > 1 and isinstance(family_of(model), FullNormal) and varies_locally(block)):
         pilot, step = next(
             pair for pair in zip(model.pilots, steps, strict=True) if is_failure(int(pair[1].status))
         )
@@ -91,12 +89,14 @@ def prepare(
     degenerate = (is_auto or prior is None) and is_failure(xp.array([step.status for step in steps])).any()
     if not source.precision.traced and degenerate:
         _refuse_unless_far_apart(model, steps, host_block(sample.rows), names)
-    sizes = [Size(*source.precision.cast(tuple(size))), sample.size]
+    # Starts on a sample are guarded even for maximum likelihood, since fewer rows collapse sooner.
+    sizes = [
+        Size(*source.precision.cast(tuple(size))) if is_auto else None,
+        sample.size if (is_auto or prior is None) and not sample.whole else None,
+    ]
     model, (default, for_starts) = _guided(model, tuple(step.params for step in steps), sample.rows, sizes)
-    if is_auto:
-        return model, default, for_starts, degenerate
-    if prior is None:
-        return model, None, None if sample.whole else for_starts, degenerate
+    if is_auto or prior is None:
+        return model, default, default if sample.whole else for_starts, degenerate
     bound = _bound(model, source.precision.cast(prior), sample.rows)
     return model, bound, bound, degenerate
 

@@ -113,7 +113,7 @@ def take_sample(model: Model, source: Source, survey: Survey) -> Sample:
         rows = source.resident
         assert isinstance(source, DeviceSource) and isinstance(rows, SlicedRows)
         if rows.table.rows <= capacity:
-            return Sample(source, rows, True, survey.size, _count_distinct(rows, getattr(model, "components", 1)))
+            return Sample(source, rows, True, survey.size, _count_distinct(rows, model.component_count))
         weights = rows.flat().weights
         chosen = jnp.searchsorted(
             jnp.cumsum(weights)[:-1], _positions(capacity).astype(weights.dtype) * survey.weight

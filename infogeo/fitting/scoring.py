@@ -69,9 +69,8 @@ def _refuse_nan(found: PyTree, start: int, wanted: str) -> None:
         if np.isnan(leaf.min(initial=0)):
             cause = "it is so far out that its density overflows"
             cause += ", or a missing cell's family has no known mean" if wanted == "impute" else ""
-            raise ValueError(
-                f"Cannot compute `{wanted}` for row {start + np.argwhere(np.isnan(leaf))[0, 0]}: {cause}."
-            )
+            row = start + np.argwhere(np.isnan(leaf))[0, 0]
+            raise ValueError(f"Cannot compute `{wanted}` for row {row}: {cause}.")
 
 
 def score_rows(model: Model, params: PyTree, table: Table, wanted: str, names: list[str], missing: bool) -> PyTree:

@@ -26,7 +26,7 @@ class SetUp(NamedTuple):
 def _require_enough_data(model: Model, survey: Survey, sample: Sample, names: list[str]) -> None:
     for column in np.flatnonzero(survey.observed == 0):
         raise ValueError(f"{names[column]} has no values: it is missing (NaN) in every row. Drop it.")
-    components = getattr(model, "components", 1)
+    components = model.component_count
     if sample.distinct is None or sample.distinct >= components:
         return
     held = f"{sample.distinct} distinct rows" if survey.rows >= components else f"{int(survey.rows)} rows"
@@ -42,7 +42,7 @@ def set_up(model: Model, prior: Any, accelerate: bool, source: Source, schema: S
     if not traced:
         _require_enough_data(model, survey, sample, names)
     elif sample.distinct is not None:
-        survey = survey._replace(faults=survey.faults + (sample.distinct < getattr(model, "components", 1)))
+        survey = survey._replace(faults=survey.faults + (sample.distinct < model.component_count))
     model, prior, for_starts, degenerate = prepare(
         model, prior, source, sample, survey.size, [*names, *schema.terms]
     )

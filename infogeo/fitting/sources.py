@@ -24,7 +24,7 @@ from infogeo.numerics.precision import Precision
 SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
 _SINGLE_WEIGHTS = 1e-15, 1e15  # where float32 can still sum their squares
 _THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
-_SHARED_WORK = 2**22  # rows × width below which threads save less than returning to the host at each step costs
+_HOST_WORK = 2**21  # rows × width that take as long as the return to the host which threads need at each step
 
 
 @dataclasses.dataclass(eq=False)
@@ -127,7 +127,9 @@ class HostSource(Source):
         device, (block_rows, capacity) = default_device(), self._piece_shape
         blocks = -(-chunk.rows // block_rows)
         work = chunk.rows * self.width
-        workers = 1 if device.compiled_steps or work < _SHARED_WORK else min(work // _THREAD_WORK, device.workers)
+        workers = int(np.clip(work // _THREAD_WORK, 1, device.workers))
+        if device.compiled_steps or work - work // workers < _HOST_WORK:
+            workers = 1
         pieces = min(blocks, -(-blocks // (capacity * workers)) * workers)
         ends = [min(chunk.rows, int(blocks * index // pieces) * block_rows) for index in range(1, pieces + 1)]
         return list(zip([0, *ends], ends, strict=False))

@@ -70,7 +70,7 @@ def _faults(model: Model, block: Block) -> dict[str, Array]:
         if (cells := getattr(block, name)) is not None
     }
     if block.labels is not None:
-        faults["labels"] = (block.labels >= getattr(model, "components", 0)) | (block.labels % 1 > 0)
+        faults["labels"] = (block.labels >= model.component_count) | (block.labels % 1 > 0)
     return faults
 
 

@@ -101,6 +101,8 @@ class Mixture(Model):
     def components(self) -> int:
         return self.parts.count
 
+    component_count = components
+
     @property
     def geometry(self) -> Any:
         """The manifold of the pair (x, label), which a `Prior` on the mixture is on."""

@@ -94,6 +94,11 @@ class Model(Internal):
     """Whether a best point on the boundary counts as converged."""
 
     @property
+    def component_count(self) -> int:
+        """How many components labels can name. A fit needs as many distinct rows."""
+        return 1
+
+    @property
     def ascends(self) -> bool:
         """Whether `update` raises the objective, so that a step which lowers it should be shortened."""
         return True

@@ -28,7 +28,6 @@ def _by_series(x: Array, less_one: Array) -> Array:
 
 
 def _is_slow(x: Array) -> bool:
-
     return jnp.result_type(x) == jnp.float64 and jax.default_backend() == "cpu"
 
 

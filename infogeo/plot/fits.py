@@ -43,7 +43,7 @@ def selection(selected: Any, criterion: str = "bic", *, ax: Axes | None = None) 
         ]
     else:
         fits = list(map(as_fit, selected))
-        rows = [(None, getattr(fit.model, "components", 1), float(getattr(fit, criterion))) for fit in fits]
+        rows = [(None, fit.model.component_count, float(getattr(fit, criterion))) for fit in fits]
     ax, kinds = axes_or_current(ax), dict.fromkeys(kind for kind, _, _ in rows)
     for kind in kinds:
         ax.plot(*np.array(sorted(row[1:] for row in rows if row[0] == kind)).T, marker="o", label=kind)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from infogeo.families.normal import MultivariateNormal
-from infogeo.fitting.ending import DegenerateError
 from infogeo.fitting.result import Fit
 from infogeo.models.mixture import Mixture
 from infogeo.models.ridge import Ridged
-from infogeo.numerics.status import FitWarning
+from infogeo.numerics.status import DegenerateError, FitWarning
 from infogeo.sklearn.base import fitted, float_type
 from infogeo.sklearn.mixture import BaseMixture
 
@@ -47,7 +46,7 @@ class GaussianMixture(BaseMixture):
         tol: float | None = None,
         reg_covar: float | None = None,
         max_iter: int = 2000,
-        n_init: int = 10,
+        n_init: int | None = None,
         init_params: str = "kmeans",
         weights_init: Any = None,
         means_init: Any = None,

@@ -26,7 +26,7 @@ class BaseMixture(DensityMixin, Estimator):
     prior: Any
     tol: float | None
     max_iter: int
-    n_init: int
+    n_init: int | None
     accelerate: bool
     random_state: Any
     warm_start: bool
@@ -43,7 +43,7 @@ class BaseMixture(DensityMixin, Estimator):
             prior=self.prior,
             weights=weights,
             init=init,
-            starts=positive_count(self.n_init, "n_init"),
+            starts=None if self.n_init is None else positive_count(self.n_init, "n_init"),
             key=seed_of(self.random_state),
             tol=self.tol,
             max_steps=positive_count(self.max_iter, "max_iter", least=0),
@@ -166,7 +166,7 @@ class Mixture(BaseMixture):
         prior: Any = "auto",
         tol: float | None = None,
         max_iter: int = 2000,
-        n_init: int = 10,
+        n_init: int | None = None,
         init: dict[str, Any] | None = None,
         accelerate: bool = True,
         random_state: Any = None,

@@ -55,6 +55,8 @@ def derivatives(family, theta):
 def overrides(family, theta):
     arguments = {"_to_expectation": (), "_metric": (), "_log_volume": ()}
     arguments |= {"_metric_product": (theta + 1,), "_metric_solve": (theta + 1,)}
+    if overridden(family, "_covariance_times"):
+        arguments["_covariance_times"] = family._to_expectation(theta), theta + 1
     return {
         hook: getattr(family, hook)(theta, *more) for hook, more in arguments.items() if overridden(family, hook)
     }

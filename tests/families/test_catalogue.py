@@ -62,6 +62,7 @@ def test_overrides_equal_autodiff(name):
         "_metric": found["metric"],
         "_log_volume": np.linalg.slogdet(found["metric"])[1] / 2,
         "_metric_product": found["metric"] @ (found["theta"] + 1),
+        "_covariance_times": found["metric"] @ (found["theta"] + 1),
         "_metric_solve": np.linalg.solve(found["metric"], found["theta"] + 1),
     }
     assert found["inside"]

@@ -30,8 +30,12 @@ def test_a_wrong_gradient_is_found_in_many_dimensions():
 def test_points_beyond_a_pole_are_outside_though_psi_may_be_convex_there(name):
     family, rng = potentials.from_psi(name), np.random.default_rng(0)
     shapes = 10 ** rng.uniform(-2, 2, (4000, family.dim)) * rng.choice([-1, 1], (4000, family.dim))
-    theta = shapes * [1, -1] - [1, 0] if name == "gamma" else shapes - 1
+    signs, offset = ([1, -1], [1, 0]) if name == "gamma" else (1, 1)
+    theta = shapes * signs - offset
     assert np.array_equal(family.contains(theta), np.all(shapes > 0, 1))
+    for bad in theta[np.any(shapes < 0, 1)][:20]:  # alone among points whose box is inside
+        assert np.flatnonzero(~family.contains(np.vstack([np.abs(shapes[1:]) * signs - offset, bad]))) == [3999]
+    assert family.contains(np.abs(shapes) * signs - offset).all()
 
 
 def test_a_flat_direction_is_named():

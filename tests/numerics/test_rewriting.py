@@ -19,3 +19,8 @@ def test_derivatives_of_a_rewritten_function_on_the_whole_line(x):
         assert slope == pytest.approx(float(mpmath.psi(0, x) + 1), rel=1e-9)
         assert second(x) == pytest.approx(float(mpmath.psi(1, x)), rel=1e-12)
         assert jax.grad(second)(x) == pytest.approx(float(mpmath.psi(2, x)), rel=1e-12)
+
+
+def test_a_rewritten_gammaln_is_infinite_at_its_poles():
+    values = with_fast_functions(gammaln, jnp.array([0.0, -1.0, -7.0, jnp.inf]))
+    assert jnp.isposinf(values).all()

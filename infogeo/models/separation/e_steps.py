@@ -12,6 +12,7 @@ from jax import Array
 from infogeo.models.separation.point import Densities, Structure
 from infogeo.models.separation.subspace import Subspace
 from infogeo.numerics.linalg import invert
+from infogeo.numerics.logarithm import log
 
 
 class Belief(NamedTuple):
@@ -32,7 +33,7 @@ def _moments(shares: Array, means: Array, variances: Array) -> tuple[Array, Arra
 @jax.custom_jvp
 def _log_sum(joint: Array) -> Array:
     top = joint.max(0)
-    return top + jnp.log(jnp.exp(joint - top).sum(0))
+    return top + log(jnp.exp(joint - top).sum(0))
 
 
 @_log_sum.defjvp
@@ -41,7 +42,7 @@ def _log_sum_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, 
     top = jax.lax.stop_gradient(primals[0].max(0))
     masses = jnp.exp(primals[0] - top)
     total = masses.sum(0)
-    return top + jnp.log(total), jnp.sum(masses * tangents[0], 0) / total
+    return top + log(total), jnp.sum(masses * tangents[0], 0) / total
 
 
 class Sums(NamedTuple):
@@ -186,7 +187,7 @@ class Factorised(NamedTuple):
         # A logarithm costs several exponentials, so one serves a group of sources.
         ratios = total[:sources] / total[sources:]
         groups = (functools.reduce(jnp.multiply, ratios[first : first + 16]) for first in range(0, sources, 16))
-        value = (jnp.sum(signs * top, 0) + sum(map(jnp.log, groups)) - jnp.sum(y**2, 0) / 2) @ weights
+        value = (jnp.sum(signs * top, 0) + sum(map(log, groups)) - jnp.sum(y**2, 0) / 2) @ weights
         shares = jnp.stack(masses) * (signs * weights / total)
         pulls = sum(shares * (self.tilts.linear + 2 * self.tilts.square * means))
         moments = jnp.stack([shares, shares * means, shares * means**2]).sum(-1, keepdims=True)
