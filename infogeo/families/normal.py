@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from infogeo.families.conditional import Conditional
 from infogeo.families.counts import positive_count
 from infogeo.families.exponential import NamedFamily
 from infogeo.families.frame import Frame
@@ -21,15 +22,11 @@ from infogeo.numerics.box_muller import standard_normal
 from infogeo.numerics.detached import detached
 from infogeo.numerics.linalg import invert
 from infogeo.numerics.newton import Root
+from infogeo.numerics.packed import pick, places_in_triangle, triangle
 from infogeo.numerics.special import safe_sqrt
 from infogeo.numerics.status import Status
 
 _LOG_2PI = math.log(2 * math.pi)
-
-
-def _pick(array: Array, places: np.ndarray) -> Array:
-    """`array[places]`, which would trace several more operations, to wrap negative places around."""
-    return jnp.take(array, places.astype(np.int32), 0, mode="clip")
 
 
 class Gaussian(NamedFamily):
@@ -279,22 +276,16 @@ class FullNormal(Gaussian):
 
     def _cross(self, a: Array, b: Array) -> Array:
         rows, columns = self._pairs
-        return _pick(a, rows) * _pick(b, columns)
-
-    def _triangle(self, matrix: Array) -> Array:
-        """The entries of a matrix that go with the quadratic statistic."""
-        return _pick(matrix.reshape(-1), np.flatnonzero(np.tri(self.size)))
+        return pick(a, rows) * pick(b, columns)
 
     def _spread(self, central: Array) -> Array:
-        place = np.zeros((self.size, self.size), np.int32)
-        place[self._pairs] = np.arange(len(central))
-        return _pick(central, np.maximum(place, place.T))
+        return pick(central, places_in_triangle(self.size))
 
     def _precision(self, theta: Array) -> Array:
         return self._spread(theta[self.size :] * -(1 + np.equal(*self._pairs)).astype(theta.dtype))
 
     def _pack(self, precision: Array) -> Array:
-        return self._triangle(precision) * (np.equal(*self._pairs) / 2 - 1).astype(precision.dtype)
+        return triangle(precision) * (np.equal(*self._pairs) / 2 - 1).astype(precision.dtype)
 
     def _invert(self, spread: Array) -> tuple[Array, Array]:
         return invert(spread)
@@ -319,7 +310,7 @@ class FullNormal(Gaussian):
     def _unconstrain(self, theta: Array) -> Array:
         root = jnp.linalg.cholesky(self._precision(theta))
         entries = jnp.tril(root, -1) + jnp.diag(jnp.log(jnp.diagonal(root)))
-        return jnp.concatenate([theta[: self.size], self._triangle(entries)])
+        return jnp.concatenate([theta[: self.size], triangle(entries)])
 
     def _natural(self, **params: Array) -> Array:
         covariance = params["covariance"]
@@ -334,12 +325,12 @@ class FullNormal(Gaussian):
         covariance, log_det = invert(self._precision(theta))
         mean = covariance @ theta[: self.size]
         psi = (theta[: self.size] @ mean - log_det + self.size * _LOG_2PI) / 2
-        return psi, jnp.concatenate([mean, self._triangle(covariance) + self._cross(mean, mean)])
+        return psi, jnp.concatenate([mean, triangle(covariance) + self._cross(mean, mean)])
 
     def _covariance_times(self, theta: Array, eta: Array, v: Array) -> Array:
         mean, covariance, change = eta[: self.size], self._spread(self._central(eta)), self._precision(v)
         shift = covariance @ (v[: self.size] - change @ mean)
-        stretch = -self._triangle(covariance @ change @ covariance)
+        stretch = -triangle(covariance @ change @ covariance)
         return jnp.concatenate([shift, stretch + self._cross(shift, mean) + self._cross(mean, shift)])
 
     def _distance(self, p: Array, q: Array) -> Array:
@@ -360,7 +351,7 @@ class FullNormal(Gaussian):
         z = jnp.concatenate([jnp.ones_like(z[:1]), jnp.where(jnp.isnan(z), 0, z) if gaps else z])
         rows, columns = self._pairs
         left, right = np.append(np.arange(self.size), rows) + 1, np.append(np.zeros(self.size, int), columns + 1)
-        return _pick(z, left) * _pick(z, right)
+        return pick(z, left) * pick(z, right)
 
     def _dot_statistics(self, theta: Array, z: Array, gaps: bool = False) -> Array:
         z = jnp.where(jnp.isnan(z), 0, z) if gaps else z
@@ -368,21 +359,16 @@ class FullNormal(Gaussian):
 
     def _sum_statistics(self, weights: Array, z: Array, gaps: bool = False) -> Array:
         z = jnp.where(jnp.isnan(z), 0, z) if gaps else z
-        return jnp.concatenate([z @ weights, self._triangle((z * weights) @ z.T)])
+        return jnp.concatenate([z @ weights, triangle((z * weights) @ z.T)])
 
     def _block(self, spread: Array, kept: Array) -> Array:
         return jnp.where(kept & kept[:, None], spread, jnp.eye(self.size, dtype=spread.dtype))
 
+    def _conditional(self, thetas: Array, z: Array, most: int) -> Conditional:
+        return Conditional.of(thetas[:, : self.size], jax.vmap(self._precision)(thetas), z, min(most, self.size))
+
     def _log_missing(self, theta: Array, z: Array) -> Array:
-        precision = self._precision(theta)
-
-        def one_row(x: Array) -> Array:
-            missing = jnp.isnan(x)
-            linear = jnp.where(missing, theta[: self.size] - precision @ jnp.where(missing, 0, x), 0)
-            inverse = invert(self._block(precision, missing))
-            return (linear @ inverse.matrix @ linear - inverse.log_det + missing.sum(dtype=x.dtype) * _LOG_2PI) / 2
-
-        return jax.vmap(one_row, -1)(z)
+        return self._conditional(theta[None], z, self.size).log_integral[0]
 
     def _coloured(self, noise: Array, spreads: Array, labels: Array) -> Array:
         roots = jax.lax.map(jnp.linalg.cholesky, spreads)

@@ -12,6 +12,7 @@ from infogeo.families.normal import DiagonalNormal, FullNormal, Gaussian, Normal
 from infogeo.families.subfamily import Restriction
 from infogeo.families.transformed import ChangeOfVariable
 from infogeo.numerics.newton import Root
+from infogeo.numerics.packed import triangle
 from infogeo.numerics.precision import is_traced
 from infogeo.numerics.special import softplus
 from infogeo.numerics.status import Status
@@ -265,7 +266,7 @@ class ComplexNormal(Restriction):
         turned = jnp.concatenate([-mean[len(mean) // 2 :], mean[: len(mean) // 2]])
         # The second moments of the circular normal with these statistics.
         circular = self._as_real(*self._hermitian(-eta)) + jnp.outer(mean, mean) - jnp.outer(turned, turned)
-        whole = jnp.concatenate([mean, self.family._triangle(circular) / 2])
+        whole = jnp.concatenate([mean, triangle(circular) / 2])
         theta, status = self.family._legendre(whole, self._embed(start))
         return Root(self._read(theta), status)
 

@@ -19,6 +19,7 @@ from infogeo.families.normal_kin import CentredNormal
 from infogeo.families.transformed import ChangeOfVariable
 from infogeo.numerics.linalg import cholesky, invert
 from infogeo.numerics.newton import Root
+from infogeo.numerics.packed import triangle
 from infogeo.numerics.scalar import polish_root
 from infogeo.numerics.special import log_gamma, log_minus_digamma
 from infogeo.numerics.status import Status
@@ -107,7 +108,7 @@ class Wishart(NamedFamily):
         return jnp.append(first, self._centred._natural(covariance=params["scale"]))
 
     def _statistic(self, x: Array) -> Array:
-        return jnp.append(invert(x).log_det, self._normal._triangle(x))
+        return jnp.append(invert(x).log_det, triangle(x))
 
     def _supports(self, x: Array) -> Array:
         widths = jnp.sqrt(jnp.diagonal(x))

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
-from infogeo.models.model import Form, Layout, Model, Step, Summary, as_step
+from infogeo.models.model import Evaluated, Form, Layout, Model, Step, Summary, as_step
 from infogeo.models.rows import Block, Rows
 from infogeo.numerics.module import Internal
 
@@ -174,22 +174,17 @@ class Assorted(Components):
         return jnp.zeros_like(block.weights)
 
     def with_form(self, stack: PyTree, use: Callable[[Form], Any], local: bool = False) -> Any:
-        def log_prob(model: Model, one: PyTree, block: Block) -> Array:
-            own, inside = within_support(model, block)
-            return jnp.where(inside, model.log_prob(one, own) + model.log_base(own), -jnp.inf)
+        def evaluate(block: Block) -> Evaluated:
+            def log_prob(model: Model, one: PyTree) -> Array:
+                own, inside = within_support(model, block)
+                return jnp.where(inside, model.log_prob(one, own) + model.log_base(own), -jnp.inf)
 
-        def statistics(block: Block, weights: Array) -> PyTree:
-            return self.each(
-                lambda model, one, own: model.statistics(
-                    one, within_support(model, block._replace(weights=own))[0]
-                ),
-                stack,
-                weights,
-            )
+            def statistics(model: Model, one: PyTree, weights: Array) -> PyTree:
+                return model.statistics(one, within_support(model, block._replace(weights=weights))[0])
 
-        return use(
-            Form(lambda block: self.gather(lambda model, one: log_prob(model, one, block), stack), statistics)
-        )
+            return Evaluated(self.gather(log_prob, stack), lambda weights: self.each(statistics, stack, weights))
+
+        return use(Form(evaluate))
 
     def update(self, stack: PyTree, summaries: Summary, priors: Any) -> Step:
         def step(model: Model, one: PyTree, count: Array, statistics: PyTree, prior: Any) -> Step:

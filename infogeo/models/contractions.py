@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 
 from infogeo.families.exponential import ExponentialFamily
 from infogeo.families.normal import DiagonalNormal, FullNormal
+from infogeo.numerics.packed import triangle
 
 WIDE = 96  # columns beyond which a block of a full normal's T is too large to form
 _BY_ROWS = 48  # columns from which transposing a block costs more than it gains
@@ -92,7 +93,7 @@ def _by_panels(family: FullNormal, thetas: Array, measure: Measure) -> Contracti
 
     def packed(sums: PyTree) -> Array:
         lines = [jnp.pad(panel, ((0, 0), (0, size - panel.shape[1]))).reshape(count, -1, size) for panel in sums[1]]
-        return jnp.concatenate([sums[0], jax.vmap(family._triangle)(jnp.concatenate(lines, 1))], 1)
+        return jnp.concatenate([sums[0], jax.vmap(triangle)(jnp.concatenate(lines, 1))], 1)
 
     return Contraction(dot, sums, packed)
 

@@ -1,5 +1,6 @@
 """An exponential family as a model: the e-step sums T, and the m-step is the Legendre map."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,7 +18,7 @@ from infogeo.geometry.potential import GivenPotential
 from infogeo.models import contractions, missing
 from infogeo.models.constraints import Constraint, constraint_on
 from infogeo.models.degeneracy import explain_degenerate
-from infogeo.models.model import Form, Layout, Model, Step, Summary
+from infogeo.models.model import Evaluated, Form, Layout, Model, Step, Summary
 from infogeo.models.placed import Placed, recentred
 from infogeo.models.pseudo import Fading, Pull, bind_prior
 from infogeo.models.rows import Block, Rows, weighted_spread
@@ -81,29 +82,30 @@ class FamilyModel(Model):
 
     # The e-step
 
-    def _kernel(self, theta: Array, frame: Frame, z: Array, products: Array) -> Array:
-        """θ·T of each row, given as `products`, with the missing cells integrated out."""
-        if not self.gaps:
-            return products
-        jacobian = jnp.log(frame.scale) @ jnp.isnan(z).astype(z.dtype)
-        return products + missing.log_missing(self.family, theta, z, self.gaps) + jacobian
-
-    def _filled(self, theta: Array, weights: Array, z: Array, sums: Array) -> Array:
-        """The observed `sums`, plus what the missing cells are expected to add."""
-        return missing.expected_sums(self.family, theta, weights, z, self.gaps, sums) if self.gaps else sums
-
     def _measure(self, frame: Frame, x: Array) -> Array:
         return frame.measure(x) if self.family._movable.any() else x
 
+    def _read(self, params: Placed, block: Block) -> tuple[Array, missing.Gaps | None]:
+        z, thetas = self._measure(params.frame, block.x), params.theta[None]
+        return z, missing.integrate(self.family, thetas, params.frame, z, self.gaps) if self.gaps else None
+
+    def _log_prob(self, params: Placed, z: Array, gaps: missing.Gaps | None) -> Array:
+        products = self.family._dot_statistics(params.theta, z, gaps is not None) - params.log_normalizer
+        return products if gaps is None else products + gaps.log_integral[0]
+
+    def _statistics(self, weights: Array, z: Array, gaps: missing.Gaps | None) -> Array:
+        sums = self.family._sum_statistics(weights, z, gaps is not None)
+        return sums if gaps is None else sums + gaps.added(weights[None])[0]
+
     def log_prob(self, params: Placed, block: Block) -> Array:
-        z = self._measure(params.frame, block.x)
-        products = self.family._dot_statistics(params.theta, z, self.gaps > 0)
-        return self._kernel(params.theta, params.frame, z, products) - params.log_normalizer
+        return self._log_prob(params, *self._read(params, block))
 
     def statistics(self, params: Placed, block: Block) -> Array:
-        z = self._measure(params.frame, block.x)
-        sums = self.family._sum_statistics(block.weights, z, self.gaps > 0)
-        return self._filled(params.theta, block.weights, z, sums)
+        return self._statistics(block.weights, *self._read(params, block))
+
+    def summarise(self, params: Placed, block: Block) -> Summary:
+        read, weights = self._read(params, block), block.weights
+        return Summary(self._log_prob(params, *read) @ weights, weights.sum(), self._statistics(weights, *read))
 
     def log_base(self, block: Block) -> Array:
         return self.family._log_bases(block.x, True)
@@ -134,26 +136,24 @@ class FamilyModel(Model):
         given = family, thetas, measure
         dot, sums, packed = contractions.by_features(*given, True) if gaps else contractions.fastest(*given)
 
-        def log_prob(block: Block) -> Array:
-            kernel = jax.vmap(self._kernel, (0, None, None, 0))
-            return kernel(thetas, common, measure(block.x), dot(block.x)) + constants[:, None]
-
-        def statistics(block: Block, weights: Array) -> PyTree:
-            observed = sums(block.x, weights)
+        def evaluate(block: Block) -> Evaluated:
+            log_prob = dot(block.x) + constants[:, None]
             if not gaps:
-                return observed
-            return jax.vmap(self._filled, (0, 0, None, 0))(thetas, weights, measure(block.x), packed(observed))
+                return Evaluated(log_prob, functools.partial(sums, block.x))
+            more = missing.integrate(family, thetas, common, measure(block.x), self.gaps)
+            return Evaluated(
+                log_prob + more.log_integral, lambda weights: packed(sums(block.x, weights)) + more.added(weights)
+            )
 
         def move_home(one: Placed, sums: Array, count: Array, cancellation: Array) -> Array:
             eta = family._move_expectation(sums / jnp.where(count > 0, count, 1), common.within(one.frame))
             # A variance that shrinks below the rounding of this frame must not cancel to below 0.
             return count * (eta + 8 * jnp.finfo(eta.dtype).eps * cancellation * (one.eta - eta))
 
-        return Form(
-            log_prob,
-            statistics,
-            lambda sums, counts: jax.vmap(move_home)(stack, sums if gaps else packed(sums), counts, cancellation),
-        )
+        def finish(sums: PyTree, counts: Array) -> Array:
+            return jax.vmap(move_home)(stack, sums if gaps else packed(sums), counts, cancellation)
+
+        return Form(evaluate, finish)
 
     def with_form(self, stack: Placed, use: Callable[[Form], Any], local: bool = False) -> Any:
         own_frames = super().with_form
@@ -302,7 +302,8 @@ class FamilyModel(Model):
         return params.eta
 
     def expected_cells(self, params: Placed, block: Block) -> Array:
-        return missing.expected_cells(self.family, params.theta, params.frame, self._measure(params.frame, block.x))
+        z = self._measure(params.frame, block.x)
+        return missing.expected_cells(self.family, params.theta, params.frame, z, max(self.gaps, 1))
 
     def as_cells(self, expected: Array) -> Array:
         return missing.as_cells(self.family, expected)

@@ -146,10 +146,10 @@ class Mixture(Model):
     def _sweep(self, params: MixtureParams, total: Callable[..., Summary]) -> Summary:
         def with_form(form: Form) -> Summary:
             def on_block(block: Block) -> Summary:
-                joint = form.log_prob(block) + params.log_weights[:, None]
-                log_prob, masses, divisor = _responsibilities(joint, block.labels)
+                each, statistics = form.evaluate(block)
+                log_prob, masses, divisor = _responsibilities(each + params.log_weights[:, None], block.labels)
                 shares = masses * (block.weights / divisor)
-                found = shares.sum(1), form.statistics(block, shares)
+                found = shares.sum(1), statistics(shares)
                 return Summary(jnp.sum(log_prob * block.weights), block.weights.sum(), found)
 
             summary = total(on_block)
@@ -166,7 +166,7 @@ class Mixture(Model):
 
     def scorer(self, params: MixtureParams, use: Callable[[Callable[[Block], Any]], Any], wanted: str) -> Any:
         def score(form: Form, block: Block) -> Any:
-            joint = form.log_prob(block) + params.log_weights[:, None]
+            joint = form.evaluate(block).log_prob + params.log_weights[:, None]
             log_prob, masses, divisor = _responsibilities(joint, block.labels)
             if wanted == "log_prob":
                 return log_prob
@@ -244,7 +244,7 @@ class Mixture(Model):
         def with_form(form: Form) -> Summary:
             def on_block(block: Block) -> tuple[Array, PyTree]:
                 shares = self.parts.start_shares(block.labels == indices[:, None]) * block.weights
-                return shares.sum(1), form.statistics(block, shares)
+                return shares.sum(1), form.evaluate(block).statistics(shares)
 
             counts, statistics = sample.labelled(groups.astype(points.dtype)).total(on_block)
             return Summary(jnp.zeros_like(counts), counts, form.finish(statistics, counts))

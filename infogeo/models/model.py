@@ -1,6 +1,7 @@
 """The protocol between a model and the one loop that fits it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import jax
@@ -51,13 +52,19 @@ class Step(NamedTuple):
     status: Any = int(Status.CONVERGED)
 
 
+class Evaluated(NamedTuple):
+    """A stack of components on one block."""
+
+    log_prob: Array
+    """Shape (components, rows)."""
+    statistics: Callable[[Array], PyTree]
+    """Given a weight per component and row."""
+
+
 class Form(NamedTuple):
     """One way to evaluate a stack of components on blocks."""
 
-    log_prob: Callable[[Block], Array]
-    """Shape (components, rows)."""
-    statistics: Callable[[Block, Array], PyTree]
-    """Given a weight per component and row."""
+    evaluate: Callable[[Block], Evaluated]
     finish: Callable[[PyTree, Array], PyTree] = lambda statistics, counts: statistics
     """Applied to the sums over blocks, and linear in them."""
 
@@ -300,10 +307,11 @@ class Model(Internal):
     def with_form(self, stack: PyTree, use: Callable[[Form], Any], local: bool = False) -> Any:
         """`use(form)`, with the best form for this stack; with `local`, one that any stack is safe in."""
 
-        def statistics(block: Block, weights: Array) -> PyTree:
-            return jax.vmap(lambda one, own: self.statistics(one, block._replace(weights=own)))(stack, weights)
+        def evaluate(block: Block) -> Evaluated:
+            statistics = jax.vmap(lambda one, own: self.statistics(one, block._replace(weights=own)))
+            return Evaluated(jax.vmap(lambda one: self.log_prob(one, block))(stack), partial(statistics, stack))
 
-        return use(Form(lambda block: jax.vmap(lambda one: self.log_prob(one, block))(stack), statistics))
+        return use(Form(evaluate))
 
     def update_stack(self, stack: PyTree, summaries: Summary, priors: Any) -> Step:
         return jax.vmap(lambda *own: as_step(self.update(*own)))(stack, summaries, priors)
