@@ -16,6 +16,7 @@ from infogeo.families.observation import GivenObservation
 from infogeo.families.overlap import LogPartition
 from infogeo.geometry.pointwise import POINT, VECTOR, as_vectors, has_nan, pointwise, poison
 from infogeo.geometry.potential import GivenPotential
+from infogeo.numerics.linalg import total
 from infogeo.numerics.precision import evaluate
 from infogeo.numerics.rounding import least_accuracy
 
@@ -130,12 +131,11 @@ class ExponentialFamily(LogPartition):
         """log p(x | θ) for a complete observation in the support."""
         statistic = self._statistic(x)
         terms = theta * jnp.where(jnp.isinf(statistic) & (theta == 0), 0, statistic)
-        # A few terms added one by one fuse with the rest, which a reduction does not.
         psi, log_base = self._psi(theta), self._log_base(x)
-        density = (sum(terms) if len(terms) <= 4 else terms.sum()) - psi + log_base
+        density = total(terms) - psi + log_base
         if self.potential is None:  # where these terms cancel, a built-in family has a closed form
             return density
-        error = jnp.finfo(theta.dtype).eps * (jnp.abs(terms).sum() + jnp.abs(psi) + jnp.abs(log_base)) / 2
+        error = jnp.finfo(theta.dtype).eps * (total(jnp.abs(terms)) + jnp.abs(psi) + jnp.abs(log_base)) / 2
         return poison(density, ~(error > least_accuracy(theta.dtype) * (1 + jnp.abs(density))))
 
     def _log_marginal(self, theta: Array, x: Array) -> Array:

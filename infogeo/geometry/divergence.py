@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from infogeo.geometry.pointwise import map_points
+from infogeo.numerics.linalg import total
 from infogeo.numerics.special import expm1_ratio
 
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(12)
@@ -36,14 +37,14 @@ class Potential(Protocol):
 def _bregman(potential: Potential, p: Array, q: Array) -> tuple[Array, Array]:
     """ψ(p) − ψ(q) − ∇ψ(q)·(p − q), and the size of the terms that cancel in it."""
     at_p, at_q, slope = potential._psi(p), potential._psi(q), potential._to_expectation(q) * (p - q)
-    return at_p - at_q - slope.sum(), jnp.abs(at_p) + jnp.abs(at_q) + jnp.abs(slope).sum()
+    return at_p - at_q - total(slope), jnp.abs(at_p) + jnp.abs(at_q) + total(jnp.abs(slope))
 
 
 def _integrate(integrand: Any, like: Array) -> tuple[Array, Array]:
     """∫₀¹ integrand(s) ds, and an estimate of its error."""
 
-    def add(total: Array, rule: Array) -> tuple[Array, None]:
-        return total + rule[1:] * integrand(rule[0]), None
+    def add(sums: Array, rule: Array) -> tuple[Array, None]:
+        return sums + rule[1:] * integrand(rule[0]), None
 
     sums = jax.lax.scan(add, jnp.zeros_like(like, shape=3), jnp.asarray(_RULE, like.dtype))[0]
     # The rule is exact to twice the degree of the coefficients that it can see.

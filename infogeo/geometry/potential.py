@@ -10,7 +10,7 @@ from jax import Array
 
 from infogeo.geometry.layout import Layout, call_at
 from infogeo.numerics.constants import trace_checked
-from infogeo.numerics.linalg import is_semidefinite
+from infogeo.numerics.linalg import is_semidefinite, total
 from infogeo.numerics.module import Module
 from infogeo.numerics.precision import as_callable, evaluate, is_tracing
 from infogeo.numerics.rewriting import with_fast_functions
@@ -124,9 +124,9 @@ class GivenPotential(Module):
         lengths = short * jnp.minimum(1 / widths, jnp.where(theta == 0, 1, jnp.abs(theta)))
         moved = theta + lengths * (0.75 + jnp.cos(jnp.arange(len(theta), dtype=theta.dtype)) / 4)
         step = moved - theta
-        miss = jnp.abs(jax.grad(self)(moved) - gradient - (hessian * step).sum(1))
+        miss = jnp.abs(jax.grad(self)(moved) - gradient - total(hessian * step[:, None]))
         rounding = 16 * eps * (1 + jnp.abs(gradient)) * (1 + jnp.abs(theta).max()) + short * widths / 10
-        return ~jnp.any(miss > (jnp.abs(hessian) * step).sum(1) / 4 + rounding)
+        return ~jnp.any(miss > total(jnp.abs(hessian) * step[:, None]) / 4 + rounding)
 
     def _is_continuous(self, theta: Array, gradient: Array, along: Callable[[Array], Array]) -> Array:
         """The part of `_agrees_nearby` that needs no Hessian: whether the gradient makes no jump."""

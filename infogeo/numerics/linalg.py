@@ -100,6 +100,11 @@ def cholesky(matrix: Array) -> Array:
     return jax.lax.scan(peel, matrix, jnp.arange(len(matrix)))[1].T
 
 
+def total(terms: Array) -> Array:
+    """The sum over the first axis. A few terms added one by one fuse with their neighbours, unlike a reduction."""
+    return sum(terms[1:], terms[0]) if len(terms) <= _UNROLLED else terms.sum(0)
+
+
 def solve(matrix: Array, right: Array) -> Array:
     """matrix⁻¹ · right for a symmetric positive definite matrix, and NaN for any other."""
     return invert(matrix).matrix @ right
