@@ -101,7 +101,9 @@ class Mixture(Model):
     def components(self) -> int:
         return self.parts.count
 
-    component_count = components
+    @property
+    def component_count(self) -> int:
+        return self.components
 
     @property
     def geometry(self) -> Any:

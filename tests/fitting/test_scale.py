@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import infogeo as ig
-from infogeo.fitting import layouts
+from infogeo.fitting import layouts, sources
 from infogeo.fitting.loop import Problem, over, step
 from infogeo.fitting.sources import open_source
 from infogeo.numerics.fixed_point import begin
@@ -82,6 +82,15 @@ def test_rows_out_of_core(tmp_path):
     for source in (np.load(tmp_path / "x.npy", mmap_mode="r"), Sliceable(), chunks, lambda: iter(chunks), weighted):
         fit = ig.fit(MIXTURE, source, tol=1e-11)
         np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=1e-9)
+
+
+def test_rows_shared_among_threads(monkeypatch):
+    monkeypatch.setattr(sources, "_THREAD_WORK", 2**12)
+    monkeypatch.setattr(sources, "_HOST_WORK", 0)
+    monkeypatch.setattr(sources, "default_device", lambda: layouts.default_device()._replace(workers=3))
+    assert open_source(MIXTURE, X, {}).resident is None
+    fit = ig.fit(MIXTURE, X, tol=1e-11)
+    np.testing.assert_allclose(fit.params["covariance"], on_one_device()["mixture"], atol=1e-9)
 
 
 def test_a_source_that_refills_one_buffer():
@@ -161,7 +170,7 @@ def test_a_file_that_is_no_checkpoint_is_left_alone(tmp_path):
     assert (tmp_path / "notes").read_text() == "mine"
 
 
-@pytest.mark.parametrize("x", [BLOBS, X], ids=["compiled chunks", "host steps"])
+@pytest.mark.parametrize("x", [BLOBS, [X]], ids=["compiled chunks", "host steps"])
 @pytest.mark.sampled(2)
 def test_ctrl_c_ends_an_endless_fit_and_keeps_its_progress(x):
     truth = ig.fit(MIXTURE, x, init=ig.fit(MIXTURE, x))

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import infogeo as ig
 
@@ -53,3 +53,29 @@ def test_a_product_fits_each_column_to_what_is_seen_of_it():
     np.testing.assert_allclose(fit.params["rate_1"], np.nanmean(x[:, 1:3], 0), rtol=1e-6)
     assert fit.params["probability_2"][0] == pytest.approx(np.sum(x[:, 3] == 0) / np.sum(x[:, 3] >= 0))
     np.testing.assert_allclose(fit.impute(x), np.where(np.isnan(x), [*np.nanmean(x[:, :3], 0), 1], x), rtol=1e-6)
+
+
+@pytest.mark.parametrize("gap", [1.0, 1e7], ids=["one frame", "own frames"])
+def test_one_step_is_the_textbook_step_in_any_units(gap):
+    rng, units = np.random.default_rng(0), 10.0 ** np.arange(-6, 9, 3)
+    means = np.outer(gap * np.arange(4), units)
+    covariances = np.array([np.eye(5) + share for share in (0.1, 0.5, 2, 300)]) * np.outer(units, units)
+    x = np.repeat(means, 40, 0) + rng.normal(size=(160, 5)) * units
+    x[:, 1:][rng.random((160, 4)) < 0.4] = np.nan
+    start = {"weights": np.full(4, 0.25), "mean": means, "covariance": covariances}
+    model = ig.Mixture(F.MultivariateNormal(5), 4)
+    fit = ig.fit(model, x, prior=None, init=start, tol=0, max_steps=1, accelerate=False)
+
+    def given(row, covariance):
+        """The log-density of a centred row, and the mean and covariance of all its cells."""
+        seen = ~np.isnan(row)
+        gain = np.linalg.solve(covariance[np.ix_(seen, seen)], covariance[seen]).T
+        density = stats.multivariate_normal.logpdf(row[seen], cov=covariance[np.ix_(seen, seen)])
+        return density, gain @ row[seen], covariance - gain @ covariance[seen]
+
+    scale = np.outer(units, units)
+    each = [[given((row - m) / units, c / scale) for row in x] for m, c in zip(means, covariances, strict=True)]
+    for index, shares in enumerate(special.softmax([[row[0] for row in rows] for rows in each], 0)):
+        _, cells, spreads = map(np.array, zip(*each[index], strict=True))
+        truth = np.cov(cells.T, aweights=shares, bias=True) + np.average(spreads, 0, shares)
+        np.testing.assert_allclose(fit.params["covariance"][index] / scale, truth, atol=1e-7)

@@ -91,25 +91,25 @@ def test_components_of_different_families_with_different_supports():
     assert fit.posterior([-1.0])[0].tolist() == [0, 1]
 
 
-@pytest.mark.parametrize("columns, covariance", [(2, "full"), (35, "full"), (50, "diag")])
+@pytest.mark.parametrize(
+    "columns, covariance, count", [(2, "full", 2), (3, "full", 4), (35, "full", 2), (1, "diag", 4), (50, "diag", 2)]
+)
 @pytest.mark.parametrize("gap", [0.5, 1e7])
-def test_one_step_is_the_textbook_step_in_every_form_of_the_pass(columns, covariance, gap):
-    rng, means = np.random.default_rng(0), np.outer([0, gap], np.ones(columns))
-    x, kept = (
-        np.repeat(means, 200, 0) + rng.normal(size=(400, columns)),
-        1 if covariance == "full" else np.eye(columns),
-    )
-    spreads = np.array([np.eye(columns) + 0.3, 1.2 * np.eye(columns)]) * kept
+def test_one_step_is_the_textbook_step_in_every_form_of_the_pass(columns, covariance, count, gap):
+    rng, means = np.random.default_rng(0), np.outer(gap * np.arange(count), np.ones(columns))
+    x = np.repeat(means, 400 // count, 0) + rng.normal(size=(400, columns))
+    kept = 1 if covariance == "full" else np.eye(columns)
+    spreads = np.array([np.eye(columns) + 0.3, 1.2 * np.eye(columns)] * (count // 2)) * kept
     spread = {"covariance": spreads} if covariance == "full" else {"variance": spreads.sum(1)}
-    start = {"weights": [0.3, 0.7], "mean": means + 0.1} | spread
-    model = ig.Mixture(F.MultivariateNormal(columns, covariance), 2)
+    start = {"weights": np.tile([0.6, 1.4], count // 2) / count, "mean": means + 0.1} | spread
+    model = ig.Mixture(F.MultivariateNormal(columns, covariance), count)
     fit = ig.fit(model, x, prior=None, init=start, tol=0, max_steps=1, accelerate=False)
     densities = [stats.multivariate_normal.logpdf(x, m, c) for m, c in zip(start["mean"], spreads, strict=True)]
     joint = np.log(start["weights"])[:, None] + densities
     assert fit.trace[0] == pytest.approx(logsumexp(joint, 0).sum(), rel=1e-10)
     for index, shares in enumerate(np.exp(joint - logsumexp(joint, 0))):
         np.testing.assert_allclose(fit.params["mean"][index], np.average(x, 0, shares), rtol=1e-11, atol=1e-12)
-        scatter = np.cov(x.T, aweights=shares, bias=True)
+        scatter = np.atleast_2d(np.cov(x.T, aweights=shares, bias=True))
         truth = scatter if covariance == "full" else np.diagonal(scatter)
         np.testing.assert_allclose(fit.params[next(iter(spread))][index], truth, rtol=1e-10, atol=1e-12)
 
