@@ -185,6 +185,13 @@ def other_rows():
                 versus = f"{ratio(theirs, step)} StepMix"
                 yield f"Bernoulli, 131,072 × 64, 16{job}", dtype.__name__, seconds(step), versus, first
 
+    # No peer skips cells under a full covariance.
+    (x, means), model = blobs(50000, 6, 4), gaussians(6, 4)
+    gappy, start = np.where(rng.random(x.shape) < 0.1, np.nan, x), unit_start(means, "full")
+    step, first, _ = ours(model, gappy, start, 1e9)
+    versus = f"{ratio(step_time(sklearn_em(x, means, 'full'), 1, 5)[0], step)} scikit-learn, on complete rows"
+    yield "Gaussian, 50,000 × 6, 4 full, 10% missing", "float64", seconds(step), versus, first
+
 
 def psi_rows():
     def gamma(theta):
