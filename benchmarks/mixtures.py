@@ -24,7 +24,7 @@ def gaussians(columns, components, covariance="full"):
 
 def step_time(fit, short, long, repeats=3):
     """Seconds per step, as the slope between two lengths of fit; the short fit's timing; its result."""
-    few, many = timed(lambda: fit(short), repeats), timed(lambda: fit(long), repeats)
+    few, many = timed(lambda: fit(short), repeats, 5), timed(lambda: fit(long), repeats, 5)
     return (many.best - few.best) / (long - short), few
 
 

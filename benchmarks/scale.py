@@ -40,7 +40,7 @@ def measure(path, rows, components, dtype, in_memory):
     x, model = np.load(path, mmap_mode="r")[:rows], gaussians(4, components)
     x = np.array(x, dtype) if in_memory else x
     whole = timed(lambda: ig.fit(model, x, max_steps=2000 if components == 8 else 5).params, 1)  # noqa: F821
-    step = step_time(our_em(model, x, whole.result), 1, 4, 1)[0]
+    step = step_time(our_em(model, x, whole.result), 1, 5, 2)[0]
     return whole.best, whole.result, step, peak[0]
 
 

@@ -11,6 +11,7 @@ from infogeo.families.counts import positive_count
 from infogeo.families.frame import Frame
 from infogeo.families.normal import FullNormal, Gaussian, Normal
 from infogeo.geometry.pointwise import poison
+from infogeo.models.degeneracy import varies_locally
 from infogeo.models.family import FamilyModel
 from infogeo.models.model import Layout, Model, Step, Summary
 from infogeo.models.placed import Placed
@@ -111,7 +112,8 @@ class StudentT(Model):
         return self._normal.width(layout) + 4
 
     def explain_failure(self, sample: Block, names: list[str]) -> str | None:
-        return self._normal.explain_failure(sample, names)
+        # Distant rows, which a normal would blame, do these tails no harm.
+        return None if varies_locally(sample) else self._normal.explain_failure(sample, names)
 
     # The two steps
 

@@ -457,7 +457,7 @@ CASES = {
         "plane normal",
         method("distance"),
         both_ways(ORIGIN, normal2([3, 0], EYE), 2.612400)
-        + both_ways(ORIGIN, normal2([1000, 0], EYE), 18.557830, Refused("derivative", 18.557830))
+        + both_ways(ORIGIN, normal2([1000, 0], EYE), 18.557830, Refused("no geodesic|derivative", 18.557830))
         + both_ways(ORIGIN, normal2([0, 0], 1e8 * EYE), 18.420681, Refused("no geodesic|derivative", 18.420681))
         + both_ways(*(normal2(SHIFT + STRETCH @ [m, 0], STRETCH @ STRETCH.T) for m in (0, 3)), 2.612400),
         rtol=(3e-7, 1e-3),

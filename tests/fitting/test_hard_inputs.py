@@ -4,6 +4,7 @@ The default run takes each case through `ig.fit` in float64, and a few through t
 """
 
 import dataclasses
+import functools
 import re
 import warnings
 from typing import Any, NamedTuple
@@ -426,9 +427,17 @@ def cells():
                 )
 
 
+@functools.lru_cache(1)
+def release_programs_on_a_change_of(*mode):
+    """A traced fit holds a thousand memory maps, and a process may have only 65,530."""
+    jax.clear_caches()
+
+
 @pytest.mark.parametrize("case, interface, dtype, x64", list(cells()))
 def test_hard_input(case, interface, dtype, x64):
     is_rounded = interface is traced and not x64  # by JAX, before infogeo sees the data
+    if interface is traced:
+        release_programs_on_a_change_of(dtype, x64)
     with jax.enable_x64(x64):
         data, fit, said = run(case, interface, dtype)
         assert jax.numpy.zeros(1).dtype == (np.float64 if x64 else np.float32)
