@@ -24,7 +24,7 @@ from infogeo.numerics.precision import Precision
 SMALL_ROWS = 640  # up to here, programs are compiled for speed of compiling
 _SINGLE_WEIGHTS = 1e-15, 1e15  # where float32 can still sum their squares
 _THREAD_WORK = 2**19  # rows × width below which another thread is not worth waking
-_HOST_WORK = 2**21  # rows × width that take as long as the return to the host which threads need at each step
+_HOST_WORK = 2**22  # rows × width that take as long as the return to the host which threads need at each step
 
 
 @dataclasses.dataclass(eq=False)
