@@ -119,7 +119,10 @@ def gaussian_peers(x, means, covariance, every_peer):
 def peer_step(fit, answer):
     """A peer's seconds per step, or infinity if it fails or reaches another answer."""
     try:
-        step, short = step_time(fit, 1, 3, repeats=1)
+        short = timed(lambda: fit(1), 3, 0.5)
+        # Enough steps that the noise of a short fit does not decide the slope.
+        more = int(np.clip(1 / short.best, 2, 40))
+        step = (timed(lambda: fit(1 + more), 2, 1).best - short.best) / more
     except (RuntimeError, ValueError):
         return np.inf
     return step if abs(short.result - answer) < 2e-3 * abs(answer) and step > 0 else np.inf

@@ -1,7 +1,7 @@
 """A normal's missing cells given the others, for a block of rows that each have their own pattern.
 
-Each row's missing cells fill its first slots. Everything is held with the rows last, where it vectorises, and
-symmetric matrices as their lower triangles.
+Each row's missing cells fill its first slots. The slots lead, so that the work on them vectorises over
+the rows, and symmetric matrices are held as their lower triangles.
 """
 
 import math
@@ -66,7 +66,7 @@ class Conditional(NamedTuple):
         scaled, spare = widths[..., None] * precision, jnp.eye(most, dtype=z.dtype)
         table = jax.vmap(lambda own: triangle(block_diag(own, spare)), 0, 1)(scaled * widths[:, None])
         pulls = (widths * linear).T.ravel() - observed.T @ scaled.swapaxes(0, 1).reshape(-1, size).T
-        each, used = np.arange(z.shape[1], dtype=np.int32), (cells < size)[..., None]
+        each, used = jnp.arange(z.shape[1], dtype=jnp.int32), (cells < size)[..., None]
         pulls = pick(pulls.reshape(-1, count), each * size + jnp.minimum(cells, size - 1)) * used
         bordered = jnp.concatenate([pick(table, places), pulls, jnp.zeros_like(pulls[:1])])
         swept, log_det = _swept(bordered.reshape(len(bordered), -1), most + 1)

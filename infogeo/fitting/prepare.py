@@ -42,9 +42,9 @@ def _fit_pilots(model: Model, rows: Rows) -> list[Step]:
 
 
 @barely_compiled
-def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Any]) -> tuple[Model, list[Any]]:
+def _guided(model: Model, fits: tuple[PyTree, ...], rows: Rows, sizes: list[Size | None]) -> tuple[Model, Any]:
     model = model.with_pilots(fits, rows)
-    return model, [size and model.default_prior(rows, size) for size in sizes]
+    return model, [None if size is None else model.default_prior(rows, size) for size in sizes]
 
 
 @barely_compiled

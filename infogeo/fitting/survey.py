@@ -15,21 +15,8 @@ from infogeo.models.rows import Block, Rows
 from infogeo.numerics.compiling import briefly_compiled
 from infogeo.numerics.precision import Precision, is_traced
 
-_GAP_LIMITS = (
-    0,
-    1,
-    2,
-    3,
-    4,
-    6,
-    8,
-    12,
-    16,
-    24,
-    32,
-    48,
-    64,
-)  # few, so that other data seldom recompile
+# Few enough that the number of missing cells seldom recompiles.
+_GAP_LIMITS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 
 
 class Survey(NamedTuple):

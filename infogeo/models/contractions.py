@@ -16,7 +16,7 @@ from infogeo.numerics.packed import triangle
 WIDE = 96  # columns beyond which a block of a full normal's T is too large to form
 _BY_ROWS = 48  # columns from which transposing a block costs more than it gains
 _PANEL = 32
-_FEW = 4
+_FEW = 4  # points below which they would fill too little of a vector register
 
 Measure = Callable[[Array], Array]
 

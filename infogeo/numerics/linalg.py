@@ -55,9 +55,8 @@ def _by_panels(matrix: Array) -> Inverse:
         start = index * _PANEL
         corner = jax.lax.dynamic_slice(rows, (start, start), (_PANEL, _PANEL))
         cleared = jax.lax.fori_loop(0, _PANEL, clear_column, jnp.hstack([corner, identity[:_PANEL, :_PANEL]]))
-        rows = jax.lax.dynamic_update_slice_in_dim(
-            rows, jax.lax.dynamic_slice_in_dim(identity, start, _PANEL, 1), start, 1
-        )
+        fresh = jax.lax.dynamic_slice_in_dim(identity, start, _PANEL, 1)
+        rows = jax.lax.dynamic_update_slice_in_dim(rows, fresh, start, 1)
         panel = cleared[:, _PANEL:] @ jax.lax.dynamic_slice_in_dim(rows, start, _PANEL)
         below = jnp.where(jnp.arange(size) >= start + _PANEL, panel, 0)
         return jax.lax.dynamic_update_slice_in_dim(rows - below.T @ panel, panel, start, 0)

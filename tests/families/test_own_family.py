@@ -38,6 +38,16 @@ def test_points_beyond_a_pole_are_outside_though_psi_may_be_convex_there(name):
     assert family.contains(np.abs(shapes) * signs - offset).all()
 
 
+def test_many_points_have_gradients_in_what_psi_closes_over():
+    def volume(scale, theta):
+        return ig.DuallyFlat(lambda t: -scale * jnp.log(-t[0]), [-1.0]).metric(theta).sum()
+
+    theta = -np.linspace(1, 2, 300, dtype=np.float32)[:, None]
+    in_scale, in_theta = jax.jit(jax.grad(volume, (0, 1)))(3.0, theta)
+    assert_allclose(in_scale, np.sum(theta**-2), rtol=1e-5)
+    assert_allclose(in_theta, -6 * theta**-3, rtol=1e-5)
+
+
 def test_a_flat_direction_is_named():
     family = ig.ExponentialFamily(logsumexp, np.zeros(3))
     with pytest.raises(ValueError, match=r"not minimal.*\[1.0, 1.0, 1.0\]"):
