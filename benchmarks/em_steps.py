@@ -54,7 +54,7 @@ def gmmx_em(x, means, covariance):
                 *(jnp.asarray(a, x.dtype) for a in arrays), covariance
             )
             return float(
-                gmmx.EMFitter(steps + 1, tol=0.0, reg_covar=0.0).fit(x=jnp.asarray(x), gmm=start).log_likelihood
+                gmmx.EMFitter(steps + 1, tol=-1.0, reg_covar=0.0).fit(x=jnp.asarray(x), gmm=start).log_likelihood
             )
 
     return gmmx and fit
@@ -94,7 +94,7 @@ def tgmm_em(x, means, covariance):
     def fit(steps):
         given = {name: torch.tensor(value.astype(x.dtype)) for name, value in start.items()}
         model = tgmm.GaussianMixture(
-            components, covariance_type=covariance, max_iter=steps, tol=1e-300, reg_covar=0.0, **given
+            components, covariance_type=covariance, max_iter=steps, tol=-1.0, reg_covar=0.0, **given
         )
         return float(model.fit(torch.tensor(x)).lower_bound_)
 
