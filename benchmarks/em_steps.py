@@ -94,9 +94,10 @@ def tgmm_em(x, means, covariance):
     def fit(steps):
         given = {name: torch.tensor(value.astype(x.dtype)) for name, value in start.items()}
         model = tgmm.GaussianMixture(
-            components, covariance_type=covariance, max_iter=steps, tol=-1.0, reg_covar=0.0, **given
+            components, covariance_type=covariance, max_iter=steps, tol=1e-300, reg_covar=0.0, **given
         )
-        return float(model.fit(torch.tensor(x)).lower_bound_)
+        fit.more = model.fit(torch.tensor(x)).n_iter_  # steps after the first; it stops once converged
+        return float(model.lower_bound_)
 
     return fit
 
@@ -122,7 +123,8 @@ def peer_step(fit, answer):
         short = timed(lambda: fit(1), 3, 0.5)
         # Enough steps that the noise of a short fit does not decide the slope.
         more = int(np.clip(1 / short.best, 2, 40))
-        step = (timed(lambda: fit(1 + more), 2, 1).best - short.best) / more
+        long = timed(lambda: fit(1 + more), 2, 1)
+        step = (long.best - short.best) / max(1, getattr(fit, "more", more))
     except (RuntimeError, ValueError):
         return np.inf
     return step if abs(short.result - answer) < 2e-3 * abs(answer) and step > 0 else np.inf
