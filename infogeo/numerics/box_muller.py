@@ -1,4 +1,4 @@
-"""Normal draws by Box and Muller's method, which on a CPU is thrice as fast as JAX's inverse error function."""
+"""Normal draws by Box and Muller's method, which vectorises on a CPU, unlike JAX's inverse error function."""
 
 import math
 from typing import Any
