@@ -8,17 +8,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from infogeo.numerics import logarithm, special
 from infogeo.numerics.rewriting import bind, run_with
 
 _CALLS = ("jit", "closed_call", "custom_vjp_call")
 _EXACT_ON_INTEGERS = {"add", "add_any", "sub", "mul", "reduce_sum", "dot_general"}
 _ROUNDED = _EXACT_ON_INTEGERS | {"div", "exp", "expm1", "log", "log1p", "logistic", "tanh", "sqrt", "pow"}
-_ROUNDED |= {"custom_jvp_call"}  # a special function, which counts as one operation
+_ROUNDED |= {"custom_jvp_call"}  # one of infogeo's special functions, which counts as one operation
 
 
 def least_accuracy(dtype: Any) -> float:
     """The relative error beyond which a result is withheld: 2·10⁻⁵ in float64, and 10⁻² in float32."""
     return float(jnp.finfo(dtype).eps) ** 0.3
+
+
+def _is_special(call: Any) -> bool:
+    return getattr(call, "jaxpr", call).debug_info.func_filename in (special.__file__, logarithm.__file__)
 
 
 def rounding_error(function: Callable[[Array], Array], x: Array) -> Array:
@@ -39,6 +44,8 @@ def rounding_error(function: Callable[[Array], Array], x: Array) -> Array:
             return result + jnp.where(exact, 0, error) * jitter.astype(result.dtype)
 
         def rule(equation: Any, inputs: list[Any]) -> Any:
+            if equation.primitive.name == "custom_jvp_call" and not _is_special(equation.params["call_jaxpr"]):
+                return run_with(rule, equation.params["call_jaxpr"], inputs, _CALLS)
             return jax.tree.map(lambda result: scaled(equation.primitive.name, result), bind(equation, inputs))
 
         return run_with(rule, closed, [x], _CALLS)[0]
